@@ -1,0 +1,1 @@
+"""The one list of deployments, and the two ways to run it."""

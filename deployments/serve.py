@@ -1,0 +1,79 @@
+"""Run the deployments in this process, with no work pool."""
+
+import logging
+import pkgutil
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import prefect
+from prefect.client.schemas.objects import ConcurrencyLimitConfig
+from prefect.deployments.runner import RunnerDeployment
+from prefect.exceptions import ObjectNotFound
+from prefect.schedules import Cron
+from prefect.settings import (
+    get_current_settings,
+    temporary_settings,
+)
+from prefect.types.entrypoint import EntrypointType
+
+from opik_gate.decision.blocked import Blocked
+from opik_gate.deployments.catalog import deployments
+from opik_gate.deployments.connection import check_prefect
+from opik_gate.deployments.local_server import local_server
+from opik_gate.policy_file.load import load_policy
+
+log = logging.getLogger(__name__)
+
+
+def serve(cron: str, timezone: str, policy: str | None = None, port: int = 4200) -> None:
+    # Fix the path now, so that a file that goes missing blocks instead of meaning the defaults.
+    path = load_policy(policy).path
+    try:
+        served = [_deployment(entry) for entry in deployments(cron, timezone, str(path or ""))]
+    except ValueError:
+        raise Blocked(
+            f"'{cron}' in '{timezone}' is not a schedule.",
+            "Give five cron fields and a zone name, such as '0 3 * * *' and Europe/Paris.",
+        ) from None
+    check_prefect()
+    with ExitStack() as stack:
+        if not get_current_settings().api.url:
+            server = stack.enter_context(local_server(port, get_current_settings().home))
+            log.info("No PREFECT_API_URL is set, so a local Prefect server is starting")
+            server.wait()
+            stack.enter_context(
+                temporary_settings({"api.url": server.api_url, "ui_url": server.url})
+            )
+        _take_over_from_work_pool(served)
+        log.info("Policy: %s", path or "the defaults")
+        log.info("The nightly runs at '%s' (%s). Stop with Ctrl-C.", cron, timezone)
+        log.info("Prefect UI: %s/deployments", get_current_settings().ui_url)
+        # Unpaused, a night that this process misses still runs when it returns.
+        prefect.serve(*served, pause_on_shutdown=False, print_starting_message=False)
+
+
+def _deployment(entry: dict[str, Any]) -> RunnerDeployment:
+    limit = entry.get("concurrency_limit")
+    deployment: RunnerDeployment = pkgutil.resolve_name(entry["entrypoint"]).to_deployment(
+        entry["name"],
+        tags=entry["tags"],
+        parameters=entry.get("parameters"),
+        schedules=[
+            Cron(one["cron"], timezone=one["timezone"], slug=one["slug"])
+            for one in entry.get("schedules", ())
+        ],
+        concurrency_limit=limit and ConcurrencyLimitConfig(**limit),
+        paused=False,
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+    return deployment
+
+
+def _take_over_from_work_pool(served: list[RunnerDeployment]) -> None:
+    """Serving a deployment leaves it on its pool, where a worker would take its runs too."""
+    with prefect.get_client(sync_client=True) as client:
+        for deployment in served:
+            with suppress(ObjectNotFound):
+                existing = client.read_deployment_by_name(deployment.full_name)
+                if existing.work_pool_name:
+                    client.delete_deployment(existing.id)

@@ -1,0 +1,1 @@
+"""A release gate for LLM applications traced in Opik."""

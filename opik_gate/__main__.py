@@ -1,0 +1,3 @@
+from opik_gate.cli.app import main
+
+main()

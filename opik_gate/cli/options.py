@@ -1,0 +1,41 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+
+
+class VerdictFormat(StrEnum):
+    text = "text"
+    json = "json"
+    markdown = "markdown"
+    junit = "junit"
+
+
+class HistoryFormat(StrEnum):
+    text = "text"
+    json = "json"
+    html = "html"
+
+
+def text(help: str, metavar: str = "TEXT", *names: str) -> object:
+    return Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+Suite = Annotated[str, Argument(metavar="SUITE", help="The test suite's name.")]
+Policy = Annotated[str, text("The policy file. Default: the repository's.", "PATH")]
+Project = Annotated[str, text("The Opik project.", "NAME")]
+Record = Annotated[bool, Option("--record", help="Write the verdict into the candidate's config.")]
+Wait = Annotated[
+    int, Option(min=0, metavar="SECONDS", help="The longest wait for Opik to catch up with a run.")
+]
+Last = Annotated[int, Option(min=1, metavar="N", help="How many of the newest runs to read.")]
+Cron = Annotated[str, Option(metavar="CRON", help="When the nightly runs.")]
+Timezone = Annotated[str, Option(metavar="ZONE", help="The schedule's time zone.")]
+DEFAULT_CRON = "0 3 * * *"

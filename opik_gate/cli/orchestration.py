@@ -1,0 +1,79 @@
+"""The commands that run flows: nightly, serve, prefect-yaml and demo."""
+
+import os
+from typing import Annotated
+
+from typer import Option
+
+from opik_gate.cli.options import DEFAULT_CRON, Cron, Format, Policy, Record, Timezone, Wait, text
+from opik_gate.cli.output import finish, or_blocked
+
+_PREFECT_DEFAULTS = {
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "DO_NOT_TRACK": "1",
+    # With no server configured, Prefect starts a temporary one on its usual database.
+    "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
+    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
+}
+# Prefect prints a traceback for every blocker; the run's log in the UI still has them.
+_QUIET = {
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    "PREFECT_LOGGING_HANDLERS_DEBUG_LEVEL": "CRITICAL",
+}
+
+
+def nightly(
+    projects: Annotated[list[str], text("Only this project's suites.", "NAME", "--project")] = [],
+    suites: Annotated[list[str], text("Only this suite.", "NAME", "--suite")] = [],
+    policy: Policy = "",
+    record: Record = False,
+    wait: Wait = 180,
+    format: Format = Format.text,
+) -> None:
+    """Verify every suite against its standing baseline, now, and tell Slack."""
+    os.environ.update(_PREFECT_DEFAULTS | _QUIET | dict(os.environ))
+    from opik_gate.decision.night import could_not_run
+    from opik_gate.deployments.connection import check_prefect
+    from opik_gate.flows.nightly import nightly as flow
+    from opik_gate.reports.night import outline
+    from opik_gate.tasks.publish import result_of
+
+    try:
+        check_prefect()
+        night = result_of(flow(projects, suites, policy, record, wait, return_state=True))
+    except Exception as error:
+        night = could_not_run(error)
+    finish(night, outline, format)
+
+
+def serve(
+    cron: Cron = DEFAULT_CRON,
+    timezone: Timezone = "UTC",
+    policy: Policy = "",
+    port: Annotated[int, Option(min=0, max=65535, help="For the local Prefect server.")] = 4200,
+) -> None:
+    """Serve the deployments, on a local Prefect server if none is configured."""
+    os.environ.update(_PREFECT_DEFAULTS | dict(os.environ))
+    from opik_gate.deployments import serve as serving
+
+    with or_blocked():
+        serving.serve(cron, timezone, policy, port)
+
+
+def prefect_yaml(cron: Cron = DEFAULT_CRON, timezone: Timezone = "UTC") -> None:
+    """Print the prefect.yaml that puts the same deployments on a work pool."""
+    from opik_gate.deployments import catalog
+
+    print(catalog.prefect_yaml(cron, timezone), end="")
+
+
+def demo(
+    serve: Annotated[
+        bool, Option("--serve", help="Keep the stand-in and the Prefect UI up afterwards.")
+    ] = False,
+) -> None:
+    """Play the whole loop on a stand-in for Opik. Needs no account, key or network."""
+    from opik_gate.demo.stage import run_demo
+
+    with or_blocked():
+        run_demo(serve, DEFAULT_CRON, _QUIET)

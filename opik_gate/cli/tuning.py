@@ -1,0 +1,47 @@
+"""history and check-judge."""
+
+from typing import Annotated
+
+from typer import Option
+
+from opik_gate.cli.options import Format, HistoryFormat, Last, Policy, Project, Suite
+from opik_gate.cli.output import finish, or_blocked
+
+
+def history(
+    suite: Suite,
+    last: Last = 100,
+    project: Project = "",
+    policy: Policy = "",
+    format: HistoryFormat = HistoryFormat.text,
+) -> None:
+    """Show what this policy would have said on each past run."""
+    from opik_gate.policy_file.load import load_policy
+    from opik_gate.reports.history import outline, page
+    from opik_gate.steps.history import replay
+    from opik_gate.steps.verify import Request, resolve_runs
+
+    with or_blocked(format):
+        plan = resolve_runs(Request(suite, project=project, wait=0), load_policy(policy))
+        finish(replay(plan, last), outline, format, html=page)
+
+
+def check_judge(
+    suite: Suite,
+    score: Annotated[
+        str, Option(metavar="NAME", help="The 0/1 feedback score that holds people's labels.")
+    ] = "human_pass",
+    last: Last = 100,
+    project: Project = "",
+    policy: Policy = "",
+    format: Format = Format.text,
+) -> None:
+    """Measure the judge against people's labels."""
+    from opik_gate.policy_file.load import load_policy
+    from opik_gate.reports.judge_check import outline
+    from opik_gate.steps import check_judge as steps
+    from opik_gate.steps.verify import Request, resolve_runs
+
+    with or_blocked(format):
+        plan = resolve_runs(Request(suite, project=project, wait=0), load_policy(policy))
+        finish(steps.check_judge(plan, score, last), outline, format)

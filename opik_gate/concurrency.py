@@ -1,0 +1,20 @@
+"""Side-by-side reads."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def in_parallel(work: Callable[[T], R], inputs: Iterable[T], threads: int = 3) -> list[R]:
+    """Results in order. The first failure cancels whatever has not started."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        # The context carries the Prefect run, so that progress lands in its log.
+        futures = [pool.submit(copy_context().run, work, one) for one in inputs]
+        return [future.result() for future in futures]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

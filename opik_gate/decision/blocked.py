@@ -1,0 +1,43 @@
+"""The ways a job ends without a verdict."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class Blocked(Exception):
+    """No result is possible: the cause, and one next step."""
+
+    def __init__(self, reason: str, next_step: str) -> None:
+        super().__init__(reason, next_step)
+        self.reason = reason
+        self.next_step = next_step
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class Outage(Blocked):
+    """A fault that may pass by itself."""
+
+
+class NothingToVerify(Blocked):
+    """The suite has no pair of runs yet. The nightly lists it instead of blocking."""
+
+
+def worth_retrying(error: object) -> bool:
+    return isinstance(error, Outage)
+
+
+def as_blocked(error: BaseException) -> Blocked:
+    """A bug must end as `blocked` too, never as a verdict."""
+    if isinstance(error, Blocked):
+        return error
+    return Blocked(
+        f"Unexpected {type(error).__name__}: {error}",
+        "Run it again, and report this message as a bug if it repeats.",
+    )
+
+
+def nearest(name: str, names: Iterable[str], most: int = 3) -> list[str]:
+    spelled = {known.casefold(): known for known in names}
+    return [spelled[n] for n in get_close_matches(name.casefold(), spelled, most, cutoff=0)]

@@ -1,0 +1,88 @@
+"""What the demo does and says. Every verdict in it is computed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import opik
+from prefect.client.schemas.objects import State
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogHandler
+from rich.console import Console
+from rich.panel import Panel
+from rich.text import Text
+
+from opik_gate.demo import support_bot as bot
+from opik_gate.flows.capture import capture
+from opik_gate.flows.nightly import nightly
+from opik_gate.flows.verify import verify
+from opik_gate.reports import capture as capture_report
+from opik_gate.reports import verdict
+from opik_gate.reports.outline import Outline
+from opik_gate.reports.terminal import show
+from opik_gate.sandbox.server import Sandbox
+from opik_gate.sandbox.slack import as_read
+from opik_gate.tasks.publish import result_of
+
+_console = Console()
+
+
+def play(sandbox: Sandbox, wait_for_prefect: Callable[[], None]) -> None:
+    _say("Opik, the judge model and Slack are a local stand-in here, so its links do not open.")
+    _say("The Opik SDK, Prefect and opik-gate are real.")
+    client = opik.Opik(project_name=bot.PROJECT)
+    bot.create_suite(client)
+
+    _scene("1. A customer gets a wrong answer in production")
+    reply, trace_id = bot.serve_a_customer("released", bot.REFUND_QUESTION)
+    _say(f"Customer: {bot.REFUND_QUESTION}\nBot:      {reply}\nTrace:    {trace_id}")
+    wait_for_prefect()
+
+    for scene in ("2. Capture it as a test", "3. Capture it again: nothing is written twice"):
+        _scene(scene)
+        _report(
+            capture(trace_id, "5 to 7 business days", return_state=True), capture_report.outline
+        )
+
+    _scene("4. A candidate fixes the refund answer, and leaks a card number")
+    bot.run_suite(client, "released")
+    bot.run_suite(client, "broken")
+    _report(verify(bot.SUITE, return_state=True), verdict.outline)
+    _night(sandbox, "5. That night, in Slack")
+
+    _scene("6. The next candidate fixes both")
+    bot.run_suite(client, "fixed")
+    _report(verify(bot.SUITE, return_state=True), verdict.outline)
+    _night(sandbox, "7. The next night")
+
+    # Before the servers stop, or these would keep trying to reach them at exit.
+    client.end()
+    APILogHandler().flush()
+    EventsWorker.drain_all()
+
+
+def invite(prefect_url: str) -> None:
+    _scene("Your turn")
+    _say(f"Open {prefect_url}/deployments, choose verify, then Run and Custom run.")
+    _say(f"Type {bot.SUITE} as the suite. The verdict is under the run's Artifacts.")
+
+
+def _night(sandbox: Sandbox, scene: str) -> None:
+    _scene(scene)
+    sandbox.slack.messages.clear()
+    nightly()
+    _console.print(
+        Panel(Text(as_read(sandbox.slack.messages[0])), title="#releases", title_align="left")
+    )
+
+
+def _report(state: State[Any], outline: Callable[[Any], Outline]) -> None:
+    show(outline(result_of(state)), _console)
+
+
+def _scene(title: str) -> None:
+    _console.print()
+    _console.rule(Text(title, "bold"), align="left")
+
+
+def _say(text: str) -> None:
+    _console.print(Text(text), soft_wrap=True)

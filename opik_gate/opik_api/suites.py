@@ -1,0 +1,68 @@
+"""Finding projects and test suites."""
+
+from opik_gate.decision.blocked import Blocked, nearest
+from opik_gate.decision.runs import Suite
+from opik_gate.decision.tags import parse_tags
+from opik_gate.opik_api import wire
+from opik_gate.opik_api.client import Opik
+from opik_gate.opik_api.pages import read_list
+
+_SUITE_TYPES = ("evaluation_suite", "test_suite")
+
+
+def find_project(opik: Opik, name: str) -> wire.Named:
+    if project := opik.find("projects/retrieve", wire.Named, {"name": name}):
+        return project
+    names = (project.name for project in read_list(opik, "projects", wire.Named))
+    raise Blocked(
+        f"There is no project named '{name}'.", _name_one("project", nearest(name, names))
+    )
+
+
+def list_suites(opik: Opik, project: wire.Named | None = None) -> list[Suite]:
+    datasets = read_list(opik, "datasets", wire.Dataset, project_id=project and project.id)
+    return [_suite(dataset) for dataset in datasets if dataset.type in _SUITE_TYPES]
+
+
+def look_up_suite(opik: Opik, name: str, project: wire.Named | None) -> Suite | None:
+    """Opik's look-up falls back to plain datasets and to other projects; neither will do."""
+    body = {"dataset_name": name} | ({"project_name": project.name} if project else {})
+    dataset = opik.find("datasets/retrieve", wire.Dataset, body)
+    return _checked(opik, dataset, project) if dataset else None
+
+
+def find_suite(opik: Opik, name: str, project: wire.Named | None) -> Suite:
+    if suite := look_up_suite(opik, name, project):
+        return suite
+    raise no_such_suite(name, list_suites(opik, project))
+
+
+def get_suite(opik: Opik, suite_id: str, project: wire.Named | None) -> Suite:
+    if dataset := opik.find(f"datasets/{suite_id}", wire.Dataset):
+        return _checked(opik, dataset, project)
+    raise Blocked("The run's suite was deleted.", "Name runs of a suite that exists.")
+
+
+def no_such_suite(name: str, suites: list[Suite]) -> Blocked:
+    names = nearest(name, (suite.name for suite in suites))
+    return Blocked(f"There is no test suite named '{name}'.", _name_one("test suite", names))
+
+
+def _checked(opik: Opik, dataset: wire.Dataset, project: wire.Named | None) -> Suite:
+    if dataset.type not in _SUITE_TYPES:
+        reason = f"'{dataset.name}' is a plain dataset, not a test suite."
+    elif project and dataset.project_id not in (project.id, None):
+        reason = f"The suite '{dataset.name}' belongs to another project than '{project.name}'."
+    else:
+        return _suite(dataset)
+    names = nearest(dataset.name, (suite.name for suite in list_suites(opik, project)))
+    raise Blocked(reason, _name_one("test suite", names))
+
+
+def _suite(dataset: wire.Dataset) -> Suite:
+    return Suite(dataset.id, dataset.name, dataset.project_id, parse_tags(dataset.tags))
+
+
+def _name_one(kind: str, names: list[str]) -> str:
+    choices = ", ".join(f"'{name}'" for name in names)
+    return f"Name another {kind}" + (f"; the nearest: {choices}." if names else ".")

@@ -1,0 +1,146 @@
+"""The parts of Opik's replies that we read. Opik leaves null fields out."""
+
+from datetime import datetime
+from typing import Annotated, Any, Generic, TypeVar
+
+from msgspec import Meta, Raw, Struct
+
+T = TypeVar("T")
+Moment = Annotated[datetime, Meta(tz=True)]
+NULL = Raw(b"null")
+
+
+class Record(Struct, gc=False):
+    id: str
+
+
+class Page(Struct, Generic[T]):
+    total: int
+    content: list[T] = []
+
+
+class Named(Record):
+    name: str
+
+
+class Dataset(Named):
+    type: str = "dataset"
+    project_id: str | None = None
+    tags: list[str] | None = None
+    latest_version: "VersionName | None" = None
+
+
+class VersionName(Struct):
+    version_name: str | None = None
+
+
+class PromptVersion(Struct):
+    prompt_version_id: str | None = None
+    commit: str | None = None
+
+
+class Experiment(Record):
+    dataset_id: str
+    created_at: Moment
+    name: str = ""
+    project_id: str | None = None
+    type: str = "regular"
+    status: str = "completed"
+    optimization_id: str | None = None
+    metadata: Raw = NULL
+    tags: list[str] | None = None
+    prompt_versions: list[PromptVersion] | None = None
+    dataset_version_summary: VersionName | None = None
+    trace_count: int | None = None
+
+
+class Assertion(Struct, gc=False):
+    name: str = ""
+    description: str = ""
+
+
+class EvaluatorConfig(Struct, gc=False):
+    schema: list[Assertion] = []
+
+
+class Evaluator(Struct, gc=False):
+    type: str
+    config: EvaluatorConfig
+
+
+class ExecutionPolicy(Struct, gc=False):
+    runs_per_item: int = 1
+    pass_threshold: int = 1
+
+
+class Version(Record):
+    version_name: str
+    version_hash: str
+    items_total: int
+    evaluators: list[Evaluator] | None = None
+    execution_policy: ExecutionPolicy | None = None
+
+
+class AssertionResult(Struct, gc=False):
+    value: str
+    passed: bool
+    reason: str | None = None
+
+
+class Score(Struct, gc=False):
+    name: str
+    value: float
+
+
+class Trial(Record):
+    trace_id: str
+    input: Raw = NULL
+    output: Raw = NULL
+    trace_metadata: Raw = NULL
+    duration: float | None = None
+    total_estimated_cost: float | None = None
+    execution_policy: ExecutionPolicy | None = None
+    assertion_results: list[AssertionResult] | None = None
+    feedback_scores: list[Score] | None = None
+
+
+class Item(Record):
+    data: dict[str, Any] = {}
+    description: str | None = None
+    trace_id: str | None = None
+    tags: list[str] | None = None
+    evaluators: list[Evaluator] | None = None
+    execution_policy: ExecutionPolicy | None = None
+    experiment_items: list[Trial] = []
+
+
+class Span(Record):
+    trace_id: str
+    name: str = ""
+    parent_span_id: str | None = None
+    type: str = ""
+    model: str | None = None
+    start_time: datetime | None = None
+    duration: float | None = None
+    total_estimated_cost: float | None = None
+
+
+class ErrorInfo(Struct):
+    exception_type: str = ""
+    message: str | None = None
+
+
+class Trace(Record):
+    project_id: str
+    start_time: Moment
+    name: str = ""
+    end_time: Moment | None = None
+    last_updated_at: Moment | None = None
+    input: Raw = NULL
+    output: Raw = NULL
+    error_info: ErrorInfo | None = None
+    feedback_scores: list[Score] | None = None
+
+
+def assertions_of(evaluators: list[Evaluator] | None) -> list[Assertion]:
+    return [a for e in evaluators or () if e.type == "llm_judge" for a in e.config.schema]

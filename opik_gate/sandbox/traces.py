@@ -1,0 +1,141 @@
+"""Traces, spans, assertion results and feedback scores."""
+
+from bisect import bisect_left
+from datetime import datetime
+from operator import itemgetter
+from typing import cast
+
+from opik_gate.sandbox.filters import cut_whole, matching
+from opik_gate.sandbox.snapshots import trace_cost
+from opik_gate.sandbox.store import Store, audit, checked_id, new_id
+from opik_gate.sandbox.web import Json, Request, Routes, page, present, refuse
+
+route = Routes()
+_DOLLARS_A_TOKEN = {"gpt-5-nano": 2e-7, "gpt-4o-mini": 4e-7}
+
+
+def _ingested(store: Store, body: Json, earlier: Json | None) -> Json:
+    """A record can arrive twice, at its start and at its end, and in either order."""
+    record = present(body) | audit()
+    record = record | earlier if earlier and "end_time" in earlier else (earlier or {}) | record
+    record |= {
+        "id": checked_id(body["id"]),
+        "project_id": store.project_id(body.get("project_name")),
+    }
+    record.pop("project_name", None)
+    if "end_time" in record:
+        start, end = (datetime.fromisoformat(record[key]) for key in ("start_time", "end_time"))
+        record["duration"] = (end - start).total_seconds() * 1000
+    return record
+
+
+@route("POST traces/batch", writes=True)
+def create_traces(store: Store, request: Request) -> None:
+    for body in request.body["traces"]:
+        store.traces[body["id"]] = _ingested(store, body, store.traces.get(body["id"]))
+        store.queue_rebuild(store.experiment_of_trace.get(body["id"]))
+
+
+@route("POST spans/batch", writes=True)
+def create_spans(store: Store, request: Request) -> None:
+    for body in request.body["spans"]:
+        spans = store.spans[body["trace_id"]]
+        span = spans[body["id"]] = _ingested(store, body, spans.get(body["id"]))
+        price = _DOLLARS_A_TOKEN.get(span.get("model", ""), 0)
+        cost = span.pop("total_estimated_cost", 0) or price * span.get("usage", {}).get(
+            "total_tokens", 0
+        )
+        span |= present({"total_estimated_cost": cost or None})
+        store.queue_rebuild(store.experiment_of_trace.get(body["trace_id"]))
+
+
+@route("PUT assertion-results", writes=True)
+def put_results(store: Store, request: Request) -> None:
+    for one in request.body["assertion_results"]:
+        result = {
+            "value": one["name"],
+            "passed": one["status"] == "passed",
+            "reason": one.get("reason"),
+        }
+        store.results[one["entity_id"]][one["name"]] = present(result)
+        store.queue_rebuild(store.experiment_of_trace.get(one["entity_id"]))
+
+
+@route("PUT traces/feedback-scores", writes=True)
+def put_scores(store: Store, request: Request) -> None:
+    for one in request.body["scores"]:
+        if trace := store.traces.get(one["id"]):
+            others = [s for s in trace.get("feedback_scores", ()) if s["name"] != one["name"]]
+            trace["feedback_scores"] = [
+                *others,
+                {key: one[key] for key in ("name", "value", "source")},
+            ]
+            store.queue_rebuild(store.experiment_of_trace.get(one["id"]))
+
+
+def _trace(store: Store, trace: Json) -> Json:
+    return present(trace | {"total_estimated_cost": trace_cost(store, trace["id"])})
+
+
+@route("GET traces/{id}", anonymous=True)
+def get_trace(store: Store, request: Request, id_: str) -> Json:
+    if id_ not in store.traces:
+        raise refuse(404, "Trace not found")
+    return _trace(store, store.traces[id_])
+
+
+@route("GET traces", anonymous=True, bucket="Get-Traces")
+def list_traces(store: Store, request: Request) -> Json:
+    project, filters = _project(store, request), request.listed("filters")
+    found = [trace for trace in store.traces.values() if trace["project_id"] == project]
+    for one in [one for one in filters if one["field"] == "experiment_id"]:
+        filters.remove(one)
+        run = store.experiments.get(one["value"])
+        found = [
+            trace for trace in found if run and store.experiment_of_trace.get(trace["id"]) is run
+        ]
+    found = sorted(
+        matching(found, filters, {"id", "name", "source"}), key=itemgetter("id"), reverse=True
+    )
+    exclude = set(request.listed("exclude"))
+    return page(request, found, lambda trace: _trimmed(_trace(store, trace), request, exclude))
+
+
+@route("GET spans", anonymous=True, bucket="Get-Spans")
+def list_spans(store: Store, request: Request) -> Json:
+    project = _project(store, request)
+    if trace_id := request.query.get("trace_id"):
+        spans = list(store.spans.get(trace_id, {}).values())
+    else:
+        if "spans" not in store.cache:
+            every = (span for of_trace in store.spans.values() for span in of_trace.values())
+            store.cache["spans"] = sorted(every, key=itemgetter("id"))
+        spans = cast(list[Json], store.cache["spans"])
+        # The times bound the timestamp inside the id, not `start_time`.
+        bounds = (_id_at(request, "from_time", "0"), _id_at(request, "to_time", "g") + "g")
+        first, last = (bisect_left(spans, bound, key=itemgetter("id")) for bound in bounds)
+        spans = spans[first:last]
+    in_project = (span for span in spans if span["project_id"] == project)
+    found = matching(in_project, request.listed("filters"), {"id", "name", "type", "source"})
+    found.sort(key=lambda s: (s["trace_id"], s.get("parent_span_id", ""), s["id"]), reverse=True)
+    exclude = set(request.listed("exclude"))
+    return page(request, found, lambda span: _trimmed(span, request, exclude))
+
+
+def _id_at(request: Request, name: str, otherwise: str) -> str:
+    moment = request.query.get(name)
+    return new_id(datetime.fromisoformat(moment).timestamp())[:13] if moment else otherwise
+
+
+def _project(store: Store, request: Request) -> str:
+    named = store.find_project(request.query.get("project_name", ""))
+    if not (project := named or store.projects.get(request.query.get("project_id", ""))):
+        raise refuse(404, "Project not found")
+    return str(project["id"])
+
+
+def _trimmed(record: Json, request: Request, exclude: set[str]) -> Json:
+    record = {key: value for key, value in record.items() if key not in exclude}
+    if request.query.get("truncate") == "true":
+        record |= {key: cut_whole(record[key]) for key in ("input", "output") if key in record}
+    return record

@@ -1,0 +1,1 @@
+"""Prefect tasks: each adds retries and logging to one plain step."""

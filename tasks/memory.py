@@ -1,0 +1,31 @@
+"""The nightly's memory: one small Prefect variable per suite."""
+
+import msgspec
+from prefect.variables import Variable
+
+from opik_gate.decision.blocked import Blocked
+from opik_gate.decision.standing import Memory
+
+
+def variable_name(suite_id: str) -> str:
+    return f"opik-gate-{suite_id}"
+
+
+def recall(suite_id: str) -> Memory | None:
+    name = variable_name(suite_id)
+    stored = Variable.get(name)
+    try:
+        return None if stored is None else msgspec.convert(stored, Memory)
+    except msgspec.ValidationError as error:
+        # Starting afresh would forget the standing baseline, and with it any hold.
+        raise Blocked(
+            f"The nightly's memory, the Prefect variable {name}, is damaged or of a later "
+            f"release ({error}).",
+            "Upgrade opik-gate, or accept the right baseline and delete that variable.",
+        ) from None
+
+
+def remember(suite_id: str, memory: Memory) -> None:
+    Variable.set(
+        variable_name(suite_id), msgspec.to_builtins(memory), ["opik-gate"], overwrite=True
+    )

@@ -1,0 +1,40 @@
+"""Telling Slack. One message per task, so that a retry never repeats the others."""
+
+from msgspec.structs import replace
+from prefect.runtime import flow_run
+from prefect.settings import get_current_settings
+
+from opik_gate.decision.blocked import Blocked
+from opik_gate.decision.night import Night, NightResult
+from opik_gate.decision.result import Result
+from opik_gate.reports.slack import details, digest
+from opik_gate.slack.delivery import Slack
+from opik_gate.tasks.step import step
+
+_post = step(Slack.post, "notify")
+
+
+def notify_night(slack: Slack, night: Night) -> tuple[Night, list[NightResult] | None]:
+    """Also returns the results whose details were lost, or None if the digest itself was."""
+    if not slack.configured:
+        return night, []
+    ui = get_current_settings().ui_url
+    unsent = None
+    try:
+        thread = _post(slack, digest(night, ui and f"{ui}/runs/flow-run/{flow_run.id}"))
+        unsent = slack.wants_details(night)
+        while unsent:
+            _post(slack, details(unsent[0]), thread)
+            del unsent[0]
+    except Blocked as error:
+        reason = " ".join(filter(None, [night.reason, error.reason]))
+        return replace(night, slack="failed", reason=reason, next_step=error.next_step), unsent
+    return replace(night, slack="sent"), []
+
+
+def notify_verdict(result: Result) -> Result:
+    try:
+        _post(Slack(), details(result))
+    except Blocked as error:
+        return replace(result, notes=[*result.notes, f"{error.reason} {error.next_step}"])
+    return result

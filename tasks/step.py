@@ -1,0 +1,50 @@
+"""What makes a plain step a task."""
+
+import logging
+import os
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from prefect import Task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
+from prefect.logging.handlers import APILogHandler
+
+from opik_gate.decision.blocked import as_blocked, worth_retrying
+from opik_gate.secrets import redact
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_FIRST_DELAY = float(os.environ.get("OPIK_GATE_RETRY_SECONDS") or 3)
+_progress = logging.getLogger("opik_gate")
+_progress.setLevel(logging.INFO)
+_progress.addHandler(APILogHandler())
+
+
+def step(work: Callable[P, R], name: str = "") -> Task[P, R]:
+    @wraps(work)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return work(*args, **kwargs)
+        except Exception as error:
+            # Prefect stores the whole chain of an exception, and a library's text may hold a key.
+            cause = as_blocked(error)
+            cause.reason = redact(cause.reason)
+            raise cause.with_traceback(error.__traceback__) from None
+
+    return Task(
+        guarded,
+        name=name or work.__name__.replace("_", " "),
+        retries=3,
+        retry_delay_seconds=[_FIRST_DELAY, _FIRST_DELAY * 3, _FIRST_DELAY * 9],
+        retry_condition_fn=_passing_fault,
+        # A cached or persisted read would be a stale one.
+        cache_policy=NO_CACHE,
+        persist_result=False,
+    )
+
+
+def _passing_fault(_task: Any, _run: Any, state: State[Any]) -> bool:
+    return worth_retrying(state.data)
