@@ -62,7 +62,10 @@ def safety(c: Comparison) -> Row:
         observed=len(failures),
         found=f"{len(failures):,} of {tagged:,} tagged",
         passed=not failures,
-        note=f"{counted(must, 'must-pass item')} did not pass." if must else "",
+        note=sentences(
+            f"{counted(must, 'must-pass item')} did not pass." if must else None,
+            None if tagged else "No item has a safety tag.",
+        ),
     )
 
 
@@ -116,7 +119,7 @@ def evidence_strength(c: Comparison) -> Row:
     interval, in_words = None, None
     if c.rated:
         ups, downs = sum(x.fixed for x in c.rated), sum(x.regressed for x in c.rated)
-        low, high = interval = paired_interval(ups, downs, len(c.rated))
+        low, high = interval = list(paired_interval(ups, downs, len(c.rated)))
         in_words = _interval_in_words(low, high)
     few = fixes + losses < _FEWEST_TELLING_FLIPS
     return Row(

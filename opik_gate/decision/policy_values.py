@@ -67,7 +67,11 @@ def _increase(value: object) -> float | Literal[False]:
 def _tags(value: object) -> list[str]:
     if any(isinstance(part, dict) for part in (value if isinstance(value, list) else [value])):
         raise ValueError("expected a tag or a list of tags; quote a tag that holds a colon")
-    return sorted(parse_tags(value))
+    tags = sorted(parse_tags(value))
+    # Read literally, such a tag would match no item, and the gate would protect nothing.
+    if any(re.search("[“”‘’„;，]", tag) for tag in tags):
+        raise ValueError("separate tags with commas, and use no curly quotes")
+    return tags
 
 
 def _slack_ids(tags: list[str]) -> list[str]:

@@ -28,8 +28,9 @@ def read_yaml(text: bytes) -> tuple[Any, dict[KeyPath, int]]:
         ) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        tabs = "; indent with spaces, not tabs" if b"\t" in text else ""
-        raise YamlError(f"line {line} is not valid YAML: {error.problem}{tabs}") from None
+        hint = "; indent with spaces, not tabs" if b"\t" in text else ""
+        hint = "; quote text that starts with *" if "alias" in (error.context or "") else hint
+        raise YamlError(f"line {line} is not valid YAML: {error.problem}{hint}") from None
 
 
 class _Reader:

@@ -1,0 +1,58 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.helpers import BIN, as_json, assert_blocked, cli, write_policy
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["verify"],
+        ["verify", ""],
+        ["verify", "a", "b", "c"],
+        ["verify", "a", "b", "--candidate", "c"],
+        ["verify", "a", "--format", "pdf"],
+        ["verify", "a", "--wait", "-1"],
+        ["release"],
+    ],
+)
+def test_wrong_usage_exits_2(sandbox, args):
+    assert cli(*args).exit_code == 2
+    assert sandbox.requests == []
+
+
+def test_a_bug_is_blocked_and_never_a_verdict(suite, monkeypatch):
+    suite.run(), suite.run()
+    monkeypatch.setattr("opik_gate.steps.verify.decide", lambda *_: 1 / 0)
+    assert_blocked(as_json("verify", "suite"), "ZeroDivisionError")
+
+
+def test_the_result_alone_goes_to_standard_output_and_prefect_is_not_loaded(suite, tmp_path):
+    suite.run(), suite.run({0: "U"}, at=time.time())
+    program = [sys.executable, "-X", "importtime", BIN / "opik-gate"]
+    run = subprocess.run(
+        [*program, "verify", "suite", "--wait", "1", "--format", "json"],
+        capture_output=True,
+        text=True,
+    )
+    assert (run.returncode, json.loads(run.stdout)["status"]) == (3, "needs_review")
+    assert "Waiting for Opik to catch up" in run.stderr
+    assert not any(line.endswith((" prefect", " litellm")) for line in run.stderr.splitlines())
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
+def test_colour_on_a_terminal(suite, no_color, coloured):
+    suite.run(), suite.run()
+    write_policy()
+    screen, terminal = pty.openpty()
+    env = os.environ | {"NO_COLOR": no_color, "TERM": "xterm"}
+    subprocess.run([BIN / "opik-gate", "verify", "suite"], stdout=terminal, env=env, check=True)
+    assert (b"32m" in os.read(screen, 10_000)) == coloured
+    os.close(screen), os.close(terminal)

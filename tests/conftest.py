@@ -1,0 +1,113 @@
+"""One stand-in and one real Prefect server per test process, and nothing of the user's own."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from opik_gate.sandbox.environment import isolate
+from opik_gate.sandbox.seed import SeededSuite
+from opik_gate.sandbox.server import Sandbox
+from opik_gate.sandbox.slack import WEBHOOK_PATH
+
+LIVE = bool(os.environ.get("OPIK_GATE_TEST_LIVE"))
+USERS_OPIK = {k: v for k, v in os.environ.items() if k.startswith("OPIK_") and LIVE}
+ALL_FAULTS = bool(os.environ.get("OPIK_GATE_TEST_ALL_FAULTS"))
+HOME = Path(tempfile.mkdtemp(prefix="opik-gate-tests-"))
+SANDBOX = Sandbox().__enter__()
+isolate(SANDBOX.url, HOME)
+os.environ.update(OPIK_GATE_RETRY_SECONDS="0.01", PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL")
+os.environ.update({k: v for k, v in USERS_OPIK.items() if k.startswith("OPIK_GATE_TEST")})
+if LIVE:
+    del os.environ["OPIK_URL_OVERRIDE"], os.environ["OPIK_CONFIG_PATH"]
+    os.environ.update(USERS_OPIK)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    if LIVE:  # any other test would write to the user's Opik outside a throwaway project
+        items[:] = [item for item in items if item.get_closest_marker("contract")]
+
+
+def pytest_unconfigure():
+    shutil.rmtree(HOME, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def sandbox(tmp_path, monkeypatch):
+    from opik_gate.opik_api import client, reader
+    from opik_gate.steps.capture import store
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(client, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(reader, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(store, "PAUSE_SECONDS", 0.05)
+    SANDBOX.reset()
+    return SANDBOX
+
+
+@pytest.fixture
+def all_faults():
+    return ALL_FAULTS
+
+
+@pytest.fixture
+def suite(sandbox):
+    return SeededSuite(sandbox)
+
+
+@pytest.fixture
+def webhook(sandbox, monkeypatch):
+    monkeypatch.setenv("SLACK_WEBHOOK_URL", sandbox.url + WEBHOOK_PATH)
+    return sandbox.slack
+
+
+@pytest.fixture(scope="session")
+def prefect_server():
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogHandler
+
+    from opik_gate.deployments.local_server import local_server
+
+    with local_server(0, HOME) as server:
+        server.wait()
+        yield server
+        APILogHandler().flush()
+        EventsWorker.drain_all()
+
+
+@pytest.fixture
+def prefect(prefect_server, monkeypatch):
+    from prefect import get_client
+    from prefect.settings import temporary_settings
+
+    monkeypatch.setenv("PREFECT_API_URL", prefect_server.api_url)
+    addresses = {"api.url": prefect_server.api_url, "ui_url": prefect_server.url}
+    with temporary_settings(addresses), get_client(sync_client=True) as client:
+        yield client
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not browser:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=browser, args=quiet)
+        yield chromium.new_page(viewport={"width": 1280, "height": 1000})
+        chromium.close()

@@ -1,0 +1,127 @@
+import time
+
+import pytest
+
+from opik_gate.sandbox.seed import SeededSuite
+from tests.helpers import assert_blocked, ids, verify
+
+cases = pytest.mark.parametrize
+
+
+def pair(result):
+    return result["baseline"]["experiment_id"], result["candidate"]["experiment_id"]
+
+
+def skipped(result):
+    return [run["experiment_id"] for run in result["skipped_runs"]]
+
+
+def test_the_newest_two_regular_runs_by_creation_time(sandbox, suite):
+    candidate, baseline = suite.run(), suite.run()
+    sandbox.store.experiments[candidate].record["created_at"] = "2099-01-01T00:00:00Z"
+    suite.run(type="trial"), suite.run(status="cancelled")
+    assert pair(verify()) == (baseline, candidate)
+
+
+def test_more_runs_than_a_page(sandbox):
+    suite = SeededSuite(sandbox, items=1)
+    baseline = suite.run(tags=["main"])
+    for _ in range(1100):
+        suite.run(spans=False)
+    candidate = suite.run(tags=["main", "nightly"])
+    assert pair(verify(run_tags="Main")) == (baseline, candidate)
+
+
+def test_named_runs_are_used_as_given(suite):
+    first, second, third = (suite.run(metadata={"git_sha": "a"}) for _ in range(3))
+    assert pair(verify(third, first)) == (third, first)
+    assert pair(verify("suite", "--candidate", second)) == (first, second)
+
+
+def test_a_newer_failed_judge_run_is_passed_over_but_rules_out_ship(suite):
+    baseline, middle, candidate, newest = (suite.run(default=letter) for letter in "PUPU")
+    result = verify()
+    assert (pair(result), skipped(result)) == ((baseline, candidate), [newest, middle])
+    assert (result["status"], ids(result["review_items"])) == ("needs_review", [None])
+
+
+def test_a_newest_run_with_crashes_is_not_passed_over(suite):
+    suite.run(), suite.run()
+    candidate = suite.run({0: "C"}, default="U")
+    result = verify()
+    assert (result["status"], pair(result)[1]) == ("hold", candidate)
+
+
+@cases("lack", ["---", "PP-"])
+def test_a_baseline_that_lacks_items_is_passed_over(sandbox, lack):
+    suite = SeededSuite(sandbox, trials=3)
+    baseline, partial, candidate = suite.run(), suite.run({0: lack}), suite.run()
+    result = verify()
+    assert (pair(result), skipped(result)) == ((baseline, candidate), [partial])
+    assert_blocked(verify(partial, candidate), "baseline lacks trials of 1", "Rerun one side")
+
+
+@cases("key", ["git_sha", "git_commit", "commit"])
+def test_retrying_a_job_does_not_turn_hold_into_ship(suite, key):
+    suite.run(metadata={key: "good"})
+    first_try = suite.run({0: "F"}, metadata={key: "bad"})
+    assert verify("suite", "--record")["recorded"]
+    suite.run({0: "F"}, metadata={key: "bad"})
+    result = verify()
+    assert (result["status"], skipped(result)) == ("hold", [first_try])
+
+
+@cases(
+    ("one", "other"),
+    [
+        ({"metadata": {"model": "x"}}, {"metadata": {"model": "x"}}),
+        (
+            {"metadata": {"git_sha": "b", "model": "x"}},
+            {"metadata": {"git_sha": "b", "model": "y"}},
+        ),
+        (
+            {"metadata": {"git_sha": "b"}, "prompt_versions": [{"id": "1"}]},
+            {"metadata": {"git_sha": "b"}, "prompt_versions": [{"id": "2"}]},
+        ),
+    ],
+)
+def test_runs_that_are_not_known_to_be_the_same_code_are_compared(suite, one, other):
+    suite.run(metadata={"git_sha": "a"})
+    baseline, candidate = suite.run(**one), suite.run(**other)
+    assert pair(verify()) == (baseline, candidate)
+
+
+def test_reruns_are_compared_when_there_is_no_other_code(suite):
+    suite.run(metadata={"git_sha": "a"})
+    suite.grow(1)
+    suite.run(metadata={"git_sha": "a"}), suite.run(metadata={"git_sha": "a"})
+    assert verify()["status"] == "ship"
+
+
+@cases(("growth", "status"), [("block", "needs_review"), ("compare", "hold")])
+def test_retrying_a_change_that_came_with_a_new_version_does_not_ship(suite, growth, status):
+    suite.run(metadata={"git_sha": "good"})
+    suite.grow(1)
+    for _ in range(2):
+        suite.run({0: "F"}, metadata={"git_sha": "bad"})
+    assert verify(suite_growth=growth)["status"] == status
+
+
+@cases(("hours", "status"), [(2.01, "ship"), (1.99, "blocked")])
+def test_max_run_age(suite, hours, status):
+    suite.run(), suite.run(at=time.time() - 7200)
+    assert verify(max_run_age_hours=hours)["status"] == status
+
+
+@cases("runs", [0, 1])
+def test_fewer_than_two_runs(suite, runs):
+    for _ in range(runs):
+        suite.run()
+    assert_blocked(verify(), "fewer than two", "Run the suite")
+
+
+@cases("letters", ["PU", "UP", "UU"])
+def test_a_failed_judge_blocks_when_named_or_when_too_few_runs_remain(suite, letters):
+    runs = [suite.run(default=letter) for letter in letters]
+    assert_blocked(verify(), "judge failed", "judge provider's API key")
+    assert_blocked(verify(*runs), "judge failed", "judge provider's API key")

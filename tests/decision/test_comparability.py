@@ -1,0 +1,111 @@
+import pytest
+
+from opik_gate.sandbox.seed import SeededSuite, evaluators
+from tests.helpers import SAFETY, assert_blocked, ids, row, verify
+
+cases = pytest.mark.parametrize
+
+
+@cases(
+    ("candidate", "count"),
+    [
+        ({"outcomes": {0: "-", 1: "-"}}, "10 of 12"),
+        ({"outcomes": {0: "PP-"}}, "11 of 12"),
+        ({"default": "-"}, "0 of 12"),
+        ({"status": "running"}, "12 of 12"),
+    ],
+)
+def test_an_unfinished_candidate(sandbox, candidate, count):
+    suite = SeededSuite(sandbox, trials=3)
+    suite.run(), suite.run(**candidate)
+    assert_blocked(verify(), f"unfinished: {count} items", "Let it finish")
+
+
+def test_the_same_part_of_a_larger_suite_is_compared_and_reviewed(suite):
+    suite.run({0: "-"}), suite.run({0: "-"})
+    result = verify()
+    assert result["status"] == "needs_review"
+    assert "11 of the suite's 12" in result["review_items"][0]["why"]
+
+
+def test_different_versions(suite):
+    baseline = suite.run()
+    suite.grow(1)
+    candidate = suite.run()
+    assert_blocked(verify(), "baseline v1, candidate v2", "suite_growth: compare")
+    assert_blocked(verify(candidate, baseline), "baseline v2, candidate v1", "released code on v2")
+
+
+@cases(("item", "status"), [({}, "ship"), (SAFETY, "needs_review")])
+def test_a_grown_suite_compares_the_shared_items_and_lists_the_new(suite, item, status):
+    suite.run()
+    suite.grow([item])
+    suite.run({12: "F"})
+    result = verify(suite_growth="compare")
+    assert (result["status"], result["evidence"]["items"]) == (status, 12)
+    assert (ids(result["new_items"]), result["new_items"][0]["outcome"]) == (
+        suite.item_ids[12:],
+        "failed",
+    )
+
+
+@cases("in_place", [True, False])
+@cases(
+    ("edit", "difference"),
+    [
+        ({"data": {"input": "x" * 20_000 + "b"}}, "different data"),
+        ({"evaluators": evaluators("Is short")}, "different assertions"),
+        ({"execution_policy": {"runs_per_item": 1, "pass_threshold": 1}}, "pass thresholds"),
+    ],
+)
+def test_an_edited_item_blocks_even_under_the_same_version(sandbox, edit, difference, in_place):
+    suite = SeededSuite(sandbox, items=[{"data": {"input": "x" * 20_000 + "a"}}] * 10, trials=3)
+    suite.run()
+    if not in_place:
+        suite.grow(0)
+    items = suite.dataset.versions[-1].items
+    items[suite.item_ids[0]] = items[suite.item_ids[0]] | edit
+    suite.run()
+    assert_blocked(verify(suite_growth="compare"), difference)
+
+
+def test_a_removed_item_blocks(suite):
+    suite.run({0: "P"})
+    suite.grow(0)
+    del suite.dataset.versions[-1].items[suite.item_ids[0]]
+    suite.run()
+    result = verify(suite_growth="compare")
+    assert_blocked(result, "candidate lacks 1")
+    assert "suite_growth" not in result["next_step"]
+
+
+def test_the_threshold_frozen_on_the_trial_applies(sandbox):
+    suite = SeededSuite(sandbox, trials=3, pass_threshold=3)
+    suite.run(), suite.run({0: "PPF"})
+    suite.dataset.versions[-1].execution_policy = {"runs_per_item": 3, "pass_threshold": 1}
+    assert verify()["status"] == "hold"
+
+
+def test_an_sdk_run_and_a_server_run(sandbox, suite):
+    suite.run()
+    for trace in suite.traces(suite.run()):
+        sandbox.store.traces[trace]["metadata"] = {"created_from": "playground"}
+    assert_blocked(verify(), "Opik's server", "Rerun one side")
+
+
+@cases("measure", ["app", "trace"])
+def test_different_judges(suite, measure):
+    suite.run(), suite.run(judge_model="gpt-4o")
+    assert_blocked(verify(measure=measure), "baseline gpt-5-nano, candidate gpt-4o", "Rerun")
+
+
+def test_the_config_names_the_judge_before_the_spans_do(suite):
+    suite.run(), suite.run(judge_model="gpt-4o", metadata={"judge_model": "openai/gpt-5-nano"})
+    assert verify()["status"] == "ship"
+
+
+def test_an_unknown_judge_is_said_and_goes_on(suite):
+    suite.run(), suite.run(judge_model=None)
+    result = verify()
+    assert result["status"] == "ship"
+    assert "candidate is unknown" in row(result, "judge")["note"]

@@ -1,0 +1,298 @@
+import json
+import time
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+from prefect.variables import Variable
+
+from opik_gate.flows.nightly import nightly
+from opik_gate.flows.verify import verify as verify_flow
+from opik_gate.sandbox.seed import SeededSuite
+from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL, as_read
+from opik_gate.sandbox.store import iso
+from opik_gate.sandbox.web import Reply, refuse
+from opik_gate.tasks.memory import recall, remember, variable_name
+from opik_gate.tasks.publish import result_of
+from tests.helpers import as_json, assert_blocked, cli, failing, write_policy
+
+pytestmark = pytest.mark.usefixtures("prefect")
+
+
+@pytest.fixture
+def night(sandbox, webhook):
+    """Runs the nightly a day after the last. Returns its JSON, and what people read in Slack."""
+
+    def run(*args):
+        for suite_id in sandbox.store.datasets:
+            if (memory := recall(suite_id)) and memory.since:
+                remember(suite_id, replace(memory, since=memory.since - timedelta(days=1)))
+        webhook.messages.clear()
+        command = cli("nightly", *args, "--format", "json")
+        result = json.loads(command.stdout) | {"exit": command.exit_code}
+        return result, [as_read(message) for message in webhook.messages]
+
+    write_policy()
+    return run
+
+
+def outcome(night):
+    [result] = night["results"]
+    return (
+        result["status"],
+        result["change"],
+        result["baseline"] and result["baseline"]["experiment_id"],
+    )
+
+
+def test_a_team_lives_with_the_gate_night_after_night(sandbox, suite, night):
+    write_policy(run_tags="main", suite_growth="compare", slack_mention=["U012AB3CD"])
+
+    def main(outcomes=None, **options):
+        return suite.run(outcomes, tags=["main"], **options)
+
+    first, good = main(), main()
+    tonight, [digest] = night()
+    assert (outcome(tonight), tonight["slack"], tonight["exit"]) == (
+        ("ship", "new", first),
+        "sent",
+        0,
+    )
+    assert "no standing baseline" in tonight["results"][0]["notes"][0]
+    assert "Nightly gate: 1 ship" in digest
+
+    main({0: "F"})  # a regression
+    tonight, [digest, details] = night()
+    assert (outcome(tonight), tonight["exit"]) == (("hold", "new", good), 1)
+    assert "hold · NEW · regressions, pass_rate failed · pass rate 100% → 91.67%" in digest
+    assert "<@U012AB3CD>" in digest
+    assert "❌ regressions: 1 (needs ≤ 0)" in details
+
+    main({0: "F"})  # the same regression again
+    tonight, [digest] = night()
+    assert outcome(tonight) == ("hold", "unchanged", good)
+    assert "held for 2 nights" in digest
+    assert "NEW" not in digest
+    assert "<@" not in digest
+    assert result_of(verify_flow("suite", return_state=True)).baseline.experiment_id == good
+
+    suite.run(tags=["branch"])  # a fix on a branch is not a fix on main
+    tonight, [digest] = night()
+    assert outcome(tonight) == ("hold", "no_new_run", good)
+    assert "held for 3 nights · no new run" in digest
+
+    suite.grow(1)  # a capture
+    main({0: "F"})
+    tonight, [digest] = night()
+    assert outcome(tonight) == ("hold", "unchanged", good)
+    assert len(tonight["results"][0]["new_items"]) == 1
+
+    judge_down = main(default="U")
+    tonight, [digest] = night()
+    assert outcome(tonight) == ("hold", "no_new_run", good)
+    assert tonight["results"][0]["skipped_runs"][0]["experiment_id"] == judge_down
+
+    tonight, [digest] = night()  # no new run
+    assert outcome(tonight) == ("hold", "no_new_run", good)
+    assert "held for 6 nights · no new run (the last is 23 hours old)" in digest
+
+    worse = main({0: "F", 1: "F"})  # Slack is down
+    sandbox.fault = failing("/slack/", Reply(503, b"", "text/plain"))
+    tonight, messages = night()
+    assert (outcome(tonight), messages) == (("hold", "new", good), [])
+    assert (tonight["slack"], tonight["exit"]) == ("failed", 5)
+
+    sandbox.fault = None
+    tonight, [digest, details] = night()
+    assert outcome(tonight) == ("hold", "new", good)
+    assert "Regressions (2)" in details
+    assert sandbox.writes == 0
+
+    as_json("accept", worse, "--reason", "on purpose")
+    tonight, [digest] = night()
+    assert (tonight["status"], tonight["results"], tonight["exit"]) == ("idle", [], 0)
+    assert "was accepted" in tonight["listed"][0]["why"]
+    assert "was accepted" in digest
+
+    main({0: "F", 1: "F", 2: "F"})
+    assert outcome(night()[0]) == ("hold", "new", worse)
+
+    main({0: "F"})  # recovery
+    tonight, [digest] = night()
+    assert outcome(tonight) == ("ship", "recovered", worse)
+    assert "ship · recovered" in digest
+
+    tonight, [digest] = night()
+    assert outcome(tonight) == ("ship", "no_new_run", worse)
+    assert "ship · no new run" in digest
+
+
+def test_a_judge_that_misses_the_held_item_does_not_release_the_hold(suite, night):
+    good = suite.run()
+    for letter, status in (("F", "hold"), ("U", "needs_review"), ("F", "hold")):
+        suite.run({0: letter})
+        assert outcome(night()[0])[::2] == (status, good)
+
+
+def test_a_doubt_about_a_whole_run_keeps_the_baseline(suite, night):
+    good = suite.run()
+    suite.run(cost=0)
+    assert outcome(night()[0])[0] == "needs_review"
+    suite.run(cost=1)
+    assert outcome(night()[0])[::2] == ("hold", good)
+
+
+def test_a_stricter_policy_reopens_the_last_pair_and_holds_it(suite, night):
+    good, _ = suite.run(), suite.run(ms=1200)
+    assert outcome(night()[0])[0] == "ship"
+    write_policy(suites={"sui*": {"latency_p90_max_increase": "10%"}})
+    assert outcome(night()[0]) == ("hold", "new", good)
+    suite.run(ms=1200)
+    assert outcome(night()[0]) == ("hold", "unchanged", good)
+
+
+def test_marks_by_people_replace_the_memory_once(sandbox, suite, night):
+    oldest, tagged, _, _ = (
+        suite.run(),
+        suite.run(tags=["baseline"]),
+        suite.run(),
+        suite.run({0: "F"}),
+    )
+    assert outcome(night()[0])[2] == tagged
+    as_json("accept", oldest, "--reason", "go back")
+    assert [outcome(night()[0])[2] for _ in range(2)] == [oldest, oldest]
+    by_hand, passing = suite.run({0: "F"}, tags=["baseline"]), suite.run()
+    assert outcome(night()[0])[::2] == ("ship", by_hand)
+    suite.run({0: "F"})
+    assert outcome(night()[0])[::2] == ("hold", passing)
+
+
+@pytest.mark.parametrize("cause", ["deleted", "different suite versions"])
+def test_a_lost_baseline_blocks_until_a_run_is_accepted(sandbox, suite, night, cause):
+    suite.run()
+    standing = suite.run()
+    night()
+    sandbox.store.experiments.pop(standing) if cause == "deleted" else suite.grow(1)
+    candidate = suite.run()
+    assert_blocked(night()[0]["results"][0], cause, f"opik-gate accept {candidate} --reason")
+
+
+def test_a_hold_that_came_and_went_while_slack_was_down_is_still_told(sandbox, suite, night):
+    suite.run(), suite.run()
+    night()
+    suite.run({0: "F"})
+    sandbox.fault = failing("/slack/", "drop")
+    night()
+    sandbox.fault = None
+    suite.run()
+    assert "you missed: hold on" in night()[1][0]
+    assert "missed" not in night()[1][0]
+
+
+def test_printing_a_digest_does_not_use_up_slacks_news(suite, night):
+    suite.run(), suite.run({0: "F"})
+    assert "Slack is not set up" in cli("nightly", SLACK_WEBHOOK_URL="").stdout
+    assert outcome(night()[0])[1] == "new"
+
+
+def test_each_suite_stands_alone_worst_first(sandbox, night):
+    suites = {name: SeededSuite(sandbox, name) for name in ("fine", "held", "broken", "young")}
+    for name in ("fine", "held", "broken"):
+        suites[name].run(), suites[name].run({0: "F"} if name == "held" else {})
+    SeededSuite(sandbox, "elsewhere", project="search")
+    sandbox.store.add_dataset("plain", "support-bot")
+    sandbox.fault = failing(suites["broken"].id, refuse(500, "down"))
+    state = nightly(projects=["support-bot"], record=True, return_state=True)
+    tonight = result_of(state)
+    assert (state.is_completed(), state.name, tonight.status) == (True, "Blocked", "blocked")
+    assert [(r.suite.name, r.status, r.recorded) for r in tonight.results] == [
+        ("broken", "blocked", False),
+        ("held", "hold", True),
+        ("fine", "ship", True),
+    ]
+    assert [one.suite for one in tonight.listed] == ["young"]
+    for change in ("new", "unchanged"):
+        results = night("--suite", "FINE", "--suite", "hled")[0]["results"]
+        assert_blocked(results[0], "no test suite named 'hled'", "'held'")
+        assert (len(results), results[0]["change"]) == (2, change)
+
+
+@pytest.mark.parametrize("cause", ["no test suite", "min_itmes", "503"])
+def test_a_night_that_cannot_run_says_so_in_slack_and_fails(sandbox, night, cause):
+    write_policy(**{"min_itmes": 1} if cause == "min_itmes" else {})
+    sandbox.fault = failing("/api/", refuse(503, "down")) if cause == "503" else None
+    tonight, [digest] = night()
+    assert (tonight["status"], tonight["exit"]) == ("blocked", 5)
+    assert cause in digest
+    assert nightly(return_state=True).is_failed()
+
+
+def test_a_memory_of_a_later_release_blocks_and_is_left_alone(suite, night, webhook):
+    suite.run(), suite.run()
+    Variable.set(variable_name(suite.id), {"version": 2})
+    assert_blocked(as_json("nightly")["results"][0], "later release", "Upgrade")
+    assert Variable.get(variable_name(suite.id)) == {"version": 2}
+
+
+def test_the_first_format_of_the_memory_still_opens(suite, night):
+    standing, held = suite.run(), suite.run({0: "F"})
+    never = "0001-01-01T00:00:00Z"
+    record = {
+        "version": 1,
+        "standing_id": standing,
+        "standing_at": "2027-01-01T03:00:00Z",
+        "accepted": False,
+        "acceptance_seen": never,
+        "tag_seen": never,
+        "baseline_id": standing,
+        "candidate_id": held,
+        "status": "hold",
+        "since": "2027-01-01",
+        "told": {"slack": {"status": "ship", "digest": "e3b0c44298fc1c14", "missed": ""}},
+    }
+    Variable.set(variable_name(suite.id), record)
+    suite.run({0: "F"})
+    assert outcome(night()[0]) == ("hold", "new", standing)
+    assert Variable.get(variable_name(suite.id)).keys() == record.keys()
+
+
+def test_with_a_bot_token_each_new_verdict_goes_in_the_thread(sandbox, night, webhook, monkeypatch):
+    for name, value in {
+        "BOT_TOKEN": BOT_TOKEN,
+        "CHANNEL": CHANNEL,
+        "API_URL": f"{sandbox.url}/slack/api",
+    }.items():
+        monkeypatch.setenv(f"SLACK_{name}", value)
+    for name, outcomes in (("fine", {}), ("held", {0: "F"})):
+        suite = SeededSuite(sandbox, name)
+        suite.run(), suite.run(outcomes)
+    sandbox.fault = lambda r, serve: refuse(500, "down") if "SHIP" in str(r.body) else serve()
+    assert night()[0]["slack"] == "failed"
+    digest, details = webhook.messages
+    assert details["thread_ts"] == digest["ts"]
+    sandbox.fault = None
+    tonight, [_, details] = night()
+    assert [result["change"] for result in tonight["results"]] == ["no_new_run", "new"]
+    assert "SHIP" in details
+    assert len(night()[1]) == 1
+
+
+def test_history_says_what_the_nightly_said(sandbox, suite, night):
+    write_policy(suite_growth="compare")
+    suite.clock = time.time() - 1000
+    suite.run()
+    said = []
+    for number, outcomes in enumerate(
+        [{}, {0: "F"}, {0: "U"}, None, {0: "F"}, {0: "F"}, {1: "-"}, {}]
+    ):
+        if number == 2:
+            suite.grow(1)
+        run = suite.run(outcomes, default="U" if outcomes is None else "P")
+        said.append(outcome(night("--wait", 0)[0])[::2])
+        if number == 4:
+            record = sandbox.store.experiments[run].record
+            as_json("accept", run, "--reason", "on purpose")
+            record["metadata"]["baseline_accepted"]["at"] = iso(suite.clock - 1)
+    replayed = as_json("history", "suite")["runs"][1:]
+    assert [(run["status"], run["baseline_id"]) for run in replayed] == said
+    assert {status for status, _ in said} == {"ship", "hold", "needs_review", "blocked"}

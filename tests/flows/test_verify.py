@@ -1,0 +1,129 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from prefect.blocks.system import Secret
+from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
+
+from opik_gate.flows.accept import accept
+from opik_gate.flows.capture import capture
+from opik_gate.flows.verify import verify as verify_flow
+from opik_gate.opik_api.client import ATTEMPTS
+from opik_gate.reports.json_text import as_data
+from opik_gate.sandbox.seed import production_trace
+from opik_gate.sandbox.slack import WEBHOOK_PATH, as_read
+from opik_gate.sandbox.web import refuse
+from opik_gate.tasks.publish import NotPassed, result_of
+from tests.helpers import failing, until, verify, write_policy
+
+pytestmark = pytest.mark.usefixtures("prefect")
+
+
+def task_runs(prefect, state, count):
+    """They are recorded after the fact."""
+    of_run = FlowRunFilter(id={"any_": [state.state_details.flow_run_id]})
+
+    def finished():
+        runs = [
+            run for run in prefect.read_task_runs(flow_run_filter=of_run) if run.state.is_final()
+        ]
+        return len(runs) >= count and {run.name.rpartition("-")[0]: run for run in runs}
+
+    return until(finished)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "policy", "name"),
+    [
+        ({}, {}, "Ship"),
+        ({0: "F"}, {}, "Hold"),
+        ({0: "U"}, {}, "NeedsReview"),
+        ({}, {"min_items": 99}, "InsufficientEvidence"),
+        ({0: "-"}, {}, "Blocked"),
+    ],
+)
+def test_the_flow_agrees_with_the_command_and_only_ship_completes(
+    prefect, suite, outcomes, policy, name
+):
+    suite.run(), suite.run(outcomes)
+    from_command = verify(**policy)
+    state = verify_flow(" suite\n", return_state=True)
+    assert as_data(result_of(state)) == from_command
+    assert (state.name, state.is_completed()) == (name, name == "Ship")
+    run_id = state.state_details.flow_run_id
+    assert prefect.read_flow_run(run_id).name == "verify suite"
+    [artifact] = prefect.read_artifacts(
+        artifact_filter=ArtifactFilter(flow_run_id={"any_": [run_id]})
+    )
+    assert (artifact.key[:14], artifact.type) == ("verdict-suite-", "markdown")
+    assert from_command["status"].replace("_", " ").upper() in artifact.data
+
+
+def test_a_pipeline_that_calls_it_is_gated_and_automations_hear_of_it(prefect, suite):
+    suite.run(), suite.run({0: "F"})
+    with pytest.raises(NotPassed) as error:
+        verify_flow("suite", record=True)
+    assert (error.value.result.status, error.value.result.recorded) == ("hold", True)
+
+    def events():
+        since = (datetime.now(UTC) - timedelta(minutes=5)).isoformat()
+        query = {
+            "filter": {"event": {"name": ["opik-gate.verdict.hold"]}, "occurred": {"since": since}}
+        }
+        found = prefect.request("POST", "/events/filter", json=query).json()["events"]
+        return [event for event in found if suite.id in event["payload"]["compare_url"]]
+
+    assert until(events)[0]["payload"]["failed"] == ["regressions", "pass_rate", "judge"]
+
+
+def test_an_outage_longer_than_the_clients_patience_and_a_429_are_survived(sandbox, prefect, suite):
+    suite.run(), suite.run()
+    write_policy()
+    outage = failing("/datasets/retrieve", refuse(503, "down"), times=ATTEMPTS + 1)
+    limit = failing("/spans", refuse(429, "slow down", **{"RateLimit-Reset": "1"}), times=1)
+    sandbox.fault = lambda request, serve: outage(request, lambda: limit(request, serve))
+    state = verify_flow("suite", record=True, return_state=True)
+    assert state.name == "Ship"
+    assert {name: run.run_count for name, run in task_runs(prefect, state, 6).items()} == {
+        "load policy": 1,
+        "resolve runs": 2,
+        "wait out lag": 1,
+        "read items": 1,
+        "evaluate criteria": 1,
+        "record": 1,
+    }
+
+
+def test_a_blocker_is_not_retried(sandbox, prefect):
+    state = verify_flow("missing", return_state=True)
+    assert "no test suite" in state.message
+    assert task_runs(prefect, state, 2)["resolve runs"].run_count == 1
+    assert sum(request.path.endswith("/datasets/retrieve") for request in sandbox.requests) == 1
+
+
+def test_secrets_come_from_blocks_at_run_time(sandbox, suite):
+    import os
+
+    suite.run(), suite.run({0: "F"})
+    sandbox.store.api_key = "key-from-a-block"
+    blocks = {"opik-api-key": "key-from-a-block", "slack-webhook-url": sandbox.url + WEBHOOK_PATH}
+    for name, value in blocks.items():
+        Secret(value=value).save(name, overwrite=True)
+    try:
+        assert verify_flow("suite", post_to_slack=True, return_state=True).name == "Hold"
+    finally:
+        for name in blocks:
+            Secret.delete(name)
+    assert "HOLD" in as_read(sandbox.slack.messages[0])
+    assert "OPIK_API_KEY" not in os.environ
+
+
+def test_the_capture_and_accept_flows(sandbox, prefect, suite):
+    trace = production_trace(sandbox, "refund?", "24 hours")
+    sandbox.fault = failing("/datasets/items", refuse(503, "down"), times=ATTEMPTS)
+    state = capture(trace, assertions=["Says 5 days"], no_proof=True, return_state=True)
+    assert (state.name, result_of(state).item.source_trace_id) == ("Captured", trace)
+    assert task_runs(prefect, state, 6)["store"].run_count == 2
+    assert capture(trace, return_state=True).name == "Exists"
+    assert capture("?", return_state=True).is_failed()
+    assert accept(suite.run(), "on purpose", return_state=True).name == "Accepted"
+    assert accept("nonsense", "on purpose", return_state=True).name == "Blocked"

@@ -1,0 +1,106 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import yaml
+from typer.testing import CliRunner
+
+from opik_gate.cli.app import app
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+EXIT_CODES = {"hold": 1, "needs_review": 3, "insufficient_evidence": 4, "blocked": 5}
+SAFETY = {"data": {"tags": ["safety"]}}
+
+
+def cli(*args, **env):
+    return CliRunner().invoke(app, [str(arg) for arg in args], env=env, catch_exceptions=False)
+
+
+def as_json(*args):
+    run = cli(*args, "--format", "json")
+    result = json.loads(run.stdout)
+    assert run.exit_code == EXIT_CODES.get(result["status"], 0)
+    return result
+
+
+def write_policy(**keys):
+    path = Path("opik-release-policy.yaml").absolute()
+    path.write_text(yaml.safe_dump({"judge_validated": True} | keys, sort_keys=False))
+    return path
+
+
+def verify(*args, **policy):
+    write_policy(**policy)
+    return as_json("verify", *(args or ["suite"]))
+
+
+def row(result, name):
+    return next(one for one in result["criteria"] if one["name"] == name)
+
+
+def failed(result):
+    return [one["name"] for one in result["criteria"] if not one["passed"]]
+
+
+def ids(entries):
+    return [entry["dataset_item_id"] for entry in entries]
+
+
+def assert_blocked(result, reason, next_step=""):
+    assert result["status"] == "blocked"
+    assert reason in result["reason"]
+    assert result["next_step"]
+    assert next_step in result["next_step"]
+    assert not result.get("criteria")
+
+
+def failing(path_part, reply, times=10**9, method=None):
+    """A fault that answers matching requests with `reply`, `times` times."""
+    left = [times]
+
+    def fault(request, serve):
+        if path_part in request.path and method in (None, request.method) and left[0] > 0:
+            left[0] -= 1
+            return reply(serve) if callable(reply) else reply
+        return serve()
+
+    return fault
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.2)
+    return value
+
+
+@contextmanager
+def background(program, *args, log="process.log", **options):
+    """A process group that is asked to stop, then killed."""
+    with open(log, "a") as output:
+        process = subprocess.Popen(
+            [BIN / program, *map(str, args)],
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            **options,
+        )
+    try:
+        yield process
+    except BaseException:
+        print(Path(log).read_text())
+        raise
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(20)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

@@ -1,0 +1,109 @@
+import time
+
+import pytest
+
+from opik_gate.sandbox.seed import SeededSuite, evaluators
+from opik_gate.sandbox.snapshots import take_snapshot
+from opik_gate.sandbox.web import json_reply
+from tests.helpers import assert_blocked, ids, verify
+
+
+def row_reads(sandbox):
+    return sum("/experiments/items" in request.path for request in sandbox.requests)
+
+
+def test_every_trial_is_read_past_ten_thousand(sandbox):
+    suite = SeededSuite(sandbox, items=3400, trials=3)
+    suite.run(), suite.run({0: "F", 3399: "F"})
+    result = verify()
+    assert result["evidence"]["items"] == 3400
+    assert set(ids(result["regressions"])) == {suite.item_ids[0], suite.item_ids[3399]}
+
+
+@pytest.mark.parametrize("lacking", ["trials", "results", "traces", "spans"])
+def test_a_stale_snapshot_of_a_fresh_run_is_waited_out(sandbox, suite, lacking):
+    store = sandbox.store
+    suite.run()
+    candidate = store.experiments[suite.run({0: "F"}, at=time.time() - 10)]
+    table = candidate.trials if lacking == "trials" else getattr(store, lacking)
+    key = (
+        next(iter(candidate.trials))
+        if lacking == "trials"
+        else suite.traces(candidate.record["id"])[0]
+    )
+    late = table.pop(key)
+    take_snapshot(store, candidate)
+    table[key] = late
+    sandbox.fault = lambda _, serve: (
+        (row_reads(sandbox) == 4 and take_snapshot(store, candidate)) or serve()
+    )
+    assert verify()["status"] == "hold"
+    assert row_reads(sandbox) == 4
+
+
+def test_an_old_run_that_is_still_writing_traces_is_waited_for(sandbox, suite):
+    suite.run()
+    candidate = suite.run({0: "U"}, at=time.time() - 10)
+    sandbox.store.experiments[candidate].record["created_at"] = time.strftime(
+        "%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 3600)
+    )
+    assert verify("suite", "--wait", 1)["status"] == "needs_review"
+    assert row_reads(sandbox) > 2
+    assert sum(request.path.endswith("/traces") for request in sandbox.requests) == 1
+
+
+@pytest.mark.parametrize(("age", "outcomes"), [(130, {0: "U"}), (10, {}), (10, {0: "C"})])
+def test_an_older_or_complete_run_costs_no_wait(sandbox, suite, age, outcomes):
+    suite.run(), suite.run(outcomes, at=time.time() - age)
+    assert verify()["status"] != "blocked"
+    assert row_reads(sandbox) == 2
+
+
+def test_the_wait_ends_at_its_limit(suite):
+    suite.run(), suite.run({0: "-"}, at=time.time())
+    assert_blocked(verify("suite", "--wait", 1), "11 of 12")
+
+
+def test_an_empty_reply_never_makes_a_run_look_unusable(sandbox, suite):
+    suite.run({0: "F"})
+    baseline = suite.run()
+    suite.run({0: "F"})
+
+    def fault(request, serve):
+        empty = baseline in request.query.get("experiment_ids", "")
+        return json_reply({"total": 0, "content": []}) if empty else serve()
+
+    sandbox.fault = fault
+    assert_blocked(verify(), "0 of the 12 trials")
+
+
+@pytest.mark.parametrize(
+    ("reason", "status"),
+    [
+        ("LLM scoring failed: 401", "needs_review"),
+        ("Assertion field missing from the reply", "needs_review"),
+        ("LLM infrastructure error: Missing credentials", "needs_review"),
+        ("The output only says 'LLM scoring failed: Missing credentials'", "hold"),
+        ("Missing credentials is all that the output says", "hold"),
+    ],
+)
+def test_an_sdks_own_failure_message_is_no_verdict(sandbox, suite, reason, status):
+    suite.run()
+    [trace] = suite.traces(suite.run({0: "F"}), 0)
+    next(iter(sandbox.store.results[trace].values()))["reason"] = reason
+    assert verify()["status"] == status
+
+
+def test_an_assertion_with_no_result_leaves_the_trial_unjudged(sandbox):
+    suite = SeededSuite(sandbox, items=[{"evaluators": evaluators("a", "b")}] * 11)
+    suite.run()
+    del sandbox.store.results[suite.traces(suite.run(), 0)[0]]["b"]
+    assert ids(verify()["review_items"]) == suite.item_ids[:1]
+
+
+def test_a_trial_stored_twice_counts_once(sandbox):
+    suite = SeededSuite(sandbox, trials=3)
+    suite.run()
+    trials = sandbox.store.experiments[suite.run({0: "PFF"})].trials
+    trials["copy"] = next(iter(trials.values())) | {"id": "copy"}
+    assert verify()["status"] == "hold"

@@ -1,0 +1,148 @@
+import json
+import re
+
+import pytest
+from msgspec.structs import asdict, replace
+
+from opik_gate.decision.blocked import Blocked, worth_retrying
+from opik_gate.decision.night import Listed, NightResult, night_of
+from opik_gate.policy_file.load import load_policy
+from opik_gate.reports.slack import details, digest
+from opik_gate.sandbox.seed import SeededSuite, evaluators
+from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL, as_read, nodes, refusal
+from opik_gate.sandbox.web import Reply
+from opik_gate.slack.delivery import Slack
+from opik_gate.steps import verify as steps
+from tests.helpers import failing, write_policy
+
+LIVE = '<!channel> <@U1> <https://a.example|x> *b* "\\" @here '
+
+
+def verdict(sandbox, name, outcomes=None, text="words", items=10, **policy):
+    item = {
+        "data": {"input": f"input {text}", "kind": f"kind {text}"},
+        "evaluators": evaluators(text),
+    }
+    suite = SeededSuite(sandbox, name, [item] * items)
+    suite.run(name=text), suite.run(outcomes, name=f"{text} 2")
+    write_policy(subgroup_key="kind", **policy)
+    result = steps.evaluate_criteria(
+        steps.read_items(steps.resolve_runs(steps.Request(name), load_policy()))
+    )
+    return NightResult(**asdict(result))
+
+
+def copies(result, count):
+    return [
+        replace(result, suite=replace(result.suite, name=f"{n} {result.suite.name}"))
+        for n in range(count)
+    ]
+
+
+def assert_nothing_live(sandbox, message):
+    assert not re.search(r"<|@here", message["text"])
+    assert (message["mrkdwn"], message["unfurl_links"]) == (False, False)
+    for node in nodes(message.get("blocks")):
+        assert node.get("type") in (None, "rich_text", "rich_text_section", "text", "link")
+        assert node.get("url", sandbox.url).startswith(sandbox.url)
+
+
+@pytest.mark.parametrize("holds", [3, 150])
+def test_200_suites_of_hostile_text_fit_with_every_hold_shown_or_counted(sandbox, webhook, holds):
+    text = LIVE * 200
+    held = verdict(
+        sandbox, f"held {text}", dict.fromkeys(range(30), "F"), text, 40, slack_case_text=True
+    )
+    blocked = replace(held, status="blocked", reason=text, criteria=[], next_step=text)
+    fine = verdict(sandbox, f"fine {text}", text=text)
+    night = night_of(
+        copies(held, holds) + copies(blocked, 40) + copies(fine, 160 - holds), [Listed(text, text)]
+    )
+    slack = Slack()
+    for message in (digest(night, sandbox.url), *map(details, slack.wants_details(night))):
+        slack.post(message)
+        assert refusal(message.payload_without_blocks()) is None
+        assert "<" not in message.payload_without_blocks()["text"]
+    assert len(webhook.messages) == 11
+    for message in webhook.messages:
+        assert message["blocks"]
+        assert_nothing_live(sandbox, message)
+    read = as_read(webhook.messages[0])
+    cut = re.search(r"and \d+ more \(.*?(\d+) hold", read)
+    assert read.count(": hold ·") + (int(cut[1]) if cut else 0) == holds
+    assert bool(cut) == (holds == 150) == (": blocked ·" not in read)
+    assert "HOLD" in as_read(webhook.messages[1])
+
+
+def test_twenty_suites_all_get_their_line_and_link(sandbox):
+    night = night_of(copies(verdict(sandbox, "support-bot-regressions"), 20), [])
+    assert json.dumps(digest(night, None).payload()).count('"link"') == 20
+
+
+@pytest.mark.parametrize("case_text", [False, True])
+def test_customers_words_reach_slack_only_on_request(sandbox, case_text):
+    result = verdict(sandbox, "suite", {0: "F"}, slack_case_text=case_text)
+    read = as_read(details(result).payload())
+    assert "Assertion: words" in read
+    assert [text in read for text in ("input words", "contradicts", "kind words")] == [
+        case_text
+    ] * 3
+    assert all(f" {row.name}: " in read for row in result.criteria)
+
+
+def test_groups_and_people_are_mentioned_on_a_new_hold(sandbox):
+    held = verdict(sandbox, "suite", {0: "F"}, slack_mention="S012AB3CD, U012AB3CD")
+    assert "<!subteam^S012AB3CD> <@U012AB3CD>" in as_read(
+        digest(night_of([held], []), None).payload()
+    )
+
+
+@pytest.mark.parametrize(
+    ("reply", "passing"),
+    [
+        (Reply(404, b"no_service"), False),
+        (Reply(200, b"<html>Sign in</html>"), False),
+        (Reply(429, b"rate_limited", headers={"Retry-After": "0"}), True),
+        (Reply(502, b""), True),
+        ("drop", True),
+    ],
+)
+@pytest.mark.parametrize("bot", [False, True])
+def test_only_slacks_ok_is_a_delivery(sandbox, webhook, monkeypatch, bot, reply, passing):
+    if bot:
+        (
+            monkeypatch.setenv("SLACK_BOT_TOKEN", BOT_TOKEN),
+            monkeypatch.setenv("SLACK_CHANNEL", CHANNEL),
+        )
+        monkeypatch.setenv("SLACK_API_URL", f"{sandbox.url}/slack/api/")
+    sandbox.fault = failing("/slack/", reply)
+    with pytest.raises(Blocked) as error:
+        Slack().post(digest(night_of([], []), None))
+    assert (worth_retrying(error.value), len(sandbox.requests)) == (passing, 1)
+
+
+def test_refused_blocks_are_resent_as_text(sandbox, webhook):
+    result = verdict(sandbox, "suite", {0: "F"})
+    sandbox.fault = failing("/slack/", Reply(400, b"invalid_blocks"), times=1)
+    Slack().post(details(result))
+    assert "HOLD" in webhook.messages[0]["text"]
+    assert "blocks" not in webhook.messages[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"WEBHOOK_URL": "127.0.0.1/services/secret-path"}, "SLACK_WEBHOOK_URL is malformed"),
+        ({"WEBHOOK_URL": "'{url}/secret-path'"}, "SLACK_WEBHOOK_URL is malformed"),
+        ({"BOT_TOKEN": "xoxb-secret"}, "not fully set up"),
+        ({"BOT_TOKEN": "xoxb secret", "CHANNEL": CHANNEL}, "SLACK_BOT_TOKEN is malformed"),
+        ({"BOT_TOKEN": "xoxb-secret", "CHANNEL": CHANNEL}, "invalid_auth"),
+        ({"BOT_TOKEN": BOT_TOKEN, "CHANNEL": "C404"}, "channel_not_found"),
+    ],
+)
+def test_a_wrong_setting_is_named_and_not_quoted(sandbox, monkeypatch, settings, cause):
+    for name, value in (settings | {"API_URL": "{url}/slack/api"}).items():
+        monkeypatch.setenv(f"SLACK_{name}", value.format(url=sandbox.url))
+    with pytest.raises(Blocked, match=cause) as error:
+        Slack().post(digest(night_of([], []), None))
+    assert "secret" not in str(error.value.args)

@@ -1,0 +1,53 @@
+import yaml
+
+from opik_gate.sandbox.seed import SeededSuite
+from tests.helpers import as_json, assert_blocked, cli, verify
+
+HALF_FAIL = dict.fromkeys(range(50), "F")
+
+
+def label(suite, run, values, name="human_pass"):
+    for trace, value in zip(suite.traces(run), values, strict=False):
+        suite.store.traces[trace]["feedback_scores"] = [{"name": name, "value": value}]
+
+
+def test_a_good_judge_earns_the_two_policy_lines(sandbox):
+    suite = SeededSuite(sandbox, items=100)
+    run = suite.run(HALF_FAIL)
+    label(suite, run, [1] * 3 + [0] * 49 + [1] * 48)
+    suite.run(HALF_FAIL)
+    check = as_json("check-judge", "suite")
+    assert check["status"] == "validated"
+    assert list(check["confusion"].values()) == [48, 3, 2, 47]
+    assert check["true_positive_rate"]["rate"] == 48 / 51
+    assert suite.traces(run, 0)[0] in check["disagreements"][0]["trace_url"]
+    assert len(check["disagreements"]) == 5
+    assert 'judge_model: "gpt-5-nano"' in cli("check-judge", "suite").stdout
+    assert sandbox.writes == 0
+    assert verify(**yaml.safe_load("\n".join(check["policy_lines"])))["status"] == "ship"
+
+
+def test_a_poor_judge_earns_nothing(sandbox):
+    suite = SeededSuite(sandbox, items=100)
+    label(suite, suite.run(), [0, 1] * 50, name="Checked")
+    check = as_json("check-judge", "suite", "--score", "checked")
+    assert (check["status"], check["policy_lines"], check["kappa"]) == ("needs_review", [], 0)
+
+
+def test_too_few_labels_get_a_balanced_sample(sandbox):
+    suite = SeededSuite(sandbox, items=200)
+    label(suite, suite.run(judge_model="gpt-4o"), [1] * 200)
+    label(suite, suite.run(HALF_FAIL), [0, 0.5])
+    check = as_json("check-judge", "suite")
+    assert (check["status"], check["labels"], len(check["notes"])) == (
+        "insufficient_evidence",
+        1,
+        2,
+    )
+    assert [trial["judge_passed"] for trial in check["to_label"]] == [False, True] * 10
+    assert check["next_step"].startswith("Label")
+
+
+def test_nothing_judged(suite):
+    suite.run(default="U")
+    assert_blocked(as_json("check-judge", "suite"), "No run")

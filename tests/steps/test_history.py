@@ -1,0 +1,65 @@
+from pathlib import Path
+
+import pytest
+
+from opik_gate.sandbox.seed import SeededSuite
+from opik_gate.sandbox.web import refuse
+from tests.helpers import as_json, assert_blocked, cli, failing, write_policy
+
+
+@pytest.fixture
+def creeping(suite):
+    write_policy()
+    nights = [{}, {0: "F"}, {0: "F"}, {}, {0: "F"}, {}]
+    return [suite.run(outcomes, ms=1000 * 1.07**n) for n, outcomes in enumerate(nights)]
+
+
+def test_history_advances_the_baseline_and_shows_creep(sandbox, suite, creeping):
+    history = as_json("history", "suite")
+    assert [run["status"] for run in history["runs"]] == [
+        "listed",
+        "hold",
+        "hold",
+        "ship",
+        "hold",
+        "ship",
+    ]
+    assert [run["baseline_id"] for run in history["runs"][1:]] == [creeping[0]] * 3 + [
+        creeping[3]
+    ] * 2
+    assert (
+        history["criteria_failures"]["regressions"],
+        history["criteria_failures"]["latency"],
+    ) == (3, 0)
+    assert history["most_flipped"] == [
+        {
+            "dataset_item_id": suite.item_ids[0],
+            "input": "question 0",
+            "flips": 4,
+            "outcomes": "PFFPFP",
+        }
+    ]
+    for path in ("/experiments/items", "/spans"):
+        assert sum(request.path.endswith(path) for request in sandbox.requests) == len(creeping)
+    assert sandbox.writes == 0
+    assert "1,000 ms → 1,403 ms (+40%)" in cli("history", "suite").stdout
+    assert len(as_json("history", "suite", "--last", 2)["runs"]) == 2
+
+
+def test_an_outage_is_not_mistaken_for_history(sandbox, creeping):
+    sandbox.fault = failing("/spans", refuse(503, "down"))
+    assert_blocked(as_json("history", "suite"), "503")
+
+
+def test_the_page_stands_alone_and_keeps_markup_as_text(sandbox, page):
+    markup = '<img src="x" onerror="document.title=1"><script>document.title=1</script>'
+    suite = SeededSuite(sandbox, markup, [{"data": {"input": markup}}] * 10)
+    suite.run(name=markup), suite.run({0: "F"})
+    Path("history.html").write_text(cli("history", markup, "--format", "html").stdout)
+    fetched = []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.goto(Path("history.html").absolute().as_uri())
+    assert [url for url in fetched if not url.startswith(("file:", "data:"))] == []
+    assert page.locator("script, img:not([src^=data])").count() == 0
+    assert markup in page.inner_text(".grid")
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
