@@ -117,7 +117,7 @@ class SeededSuite:
 
     def traces(self, run_id: str, position: int | None = None) -> list[str]:
         trials = self.store.experiments[run_id].trials.values()
-        wanted = self.item_ids if position is None else [self.item_ids[position]]
+        wanted = set(self.item_ids) if position is None else {self.item_ids[position]}
         return [trial["trace_id"] for trial in trials if trial["dataset_item_id"] in wanted]
 
 

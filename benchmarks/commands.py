@@ -1,0 +1,61 @@
+"""The other commands."""
+
+import json
+
+from benchmarks.timing import GATE, Scoreboard, in_turn, once, pause_for_prefect, set_policy
+from opik_gate.sandbox.seed import SeededSuite, production_trace
+from opik_gate.sandbox.server import Sandbox
+
+
+def usage(sandbox: Sandbox, board: Scoreboard) -> None:
+    [timing] = in_turn([*GATE, "--help"], rounds=9)
+    assert "verify" in timing.output
+    board.add("`--help`", f"{timing.seconds:.2f} s", "under 0.3 s", timing.seconds < 0.3)
+
+
+def capture(sandbox: Sandbox, board: Scoreboard) -> None:
+    sandbox.reset()
+
+    def into(items: int):
+        suite = SeededSuite(sandbox, f"of-{items}", items)
+        options = ["--suite", suite.name, "--expected-output", "right", "--format", "json"]
+        return lambda: [*GATE, "capture", production_trace(sandbox, "q", "wrong"), *options]
+
+    few, many = in_turn(into(10), into(10_000), rounds=7)
+    assert few.result["status"] == many.result["status"] == "captured"
+    measured = f"{few.seconds:.2f} s and {many.seconds:.2f} s"
+    met = abs(many.seconds / few.seconds - 1) <= 0.2
+    board.add("capture into 10 and 10,000 items", measured, "within 20%", met)
+
+
+def history(sandbox: Sandbox, board: Scoreboard) -> None:
+    sandbox.reset()
+    set_policy()
+    suite = SeededSuite(sandbox, items=500)
+    for number in range(100):
+        suite.run({number % 7: "F"}, metadata={"git_sha": str(number // 10)})
+    [timing] = in_turn([*GATE, "history", "suite", "--format", "json"])
+    assert len(timing.result["runs"]) == 100
+    board.add(
+        "history, 100 runs of 500", f"{timing.seconds:.1f} s", "under 15 s", timing.seconds < 15
+    )
+
+
+def nightly(sandbox: Sandbox, board: Scoreboard) -> None:
+    for count, limit, seconds in ((20, None, 60), (20, 30, 120), (200, None, 60)):
+        sandbox.reset()
+        set_policy()
+        sandbox.store.requests_a_minute = limit
+        for number in range(count):
+            suite = SeededSuite(sandbox, f"suite-{number}", 50, f"project-{number}", trials=3)
+            suite.run(), suite.run({0: "F"} if number % 10 == 0 else {})
+        pause_for_prefect()
+        timing = once([*GATE, "nightly", "--format", "json"])
+        statuses = [result["status"] for result in timing.result["results"]]
+        assert statuses == ["hold"] * (count // 10) + ["ship"] * (count * 9 // 10), json.dumps(
+            statuses
+        )
+        assert timing.result["slack"] == "sent"
+        case = f"nightly, {count} suites of 50 × 3" + ", 30 span reads a minute" * bool(limit)
+        measured = f"{timing.seconds:.1f} s, none blocked"
+        board.add(case, measured, f"within {seconds} s", timing.seconds <= seconds)
