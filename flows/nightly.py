@@ -49,8 +49,7 @@ def nightly(
         try:
             loaded = load_policy(policy)
             fleet = tasks.find_suites(projects, suites)
-            tonight = tasks.Tonight(fleet.opik, loaded, audience, record, wait)
-            checked = tasks.gate_suites(fleet, tonight)
+            checked = tasks.gate_suites(tasks.Tonight(fleet, loaded, audience, record, wait))
             night = night_of(
                 [one.outcome for one in checked if isinstance(one.outcome, NightResult)],
                 [one.outcome for one in checked if isinstance(one.outcome, Listed)],

@@ -1,6 +1,9 @@
 """The nightly's memory: one small Prefect variable per suite."""
 
+import httpx
 import msgspec
+from prefect import get_client
+from prefect.client.schemas.actions import VariableCreate, VariableUpdate
 from prefect.variables import Variable
 
 from opik_gate.decision.blocked import Blocked
@@ -26,6 +29,12 @@ def recall(suite_id: str) -> Memory | None:
 
 
 def remember(suite_id: str, memory: Memory) -> None:
-    Variable.set(
-        variable_name(suite_id), msgspec.to_builtins(memory), ["opik-gate"], overwrite=True
-    )
+    """One request, where `Variable.set` makes three: a fleet's writes queue on a busy server."""
+    name, value = variable_name(suite_id), msgspec.to_builtins(memory)
+    with get_client(sync_client=True) as client:
+        try:
+            client.update_variable(VariableUpdate(name=name, value=value))
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code != httpx.codes.NOT_FOUND:
+                raise
+            client.create_variable(VariableCreate(name=name, value=value, tags=["opik-gate"]))

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
+from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
 
 from opik_gate.decision.blocked import as_blocked, worth_retrying
@@ -20,7 +21,9 @@ R = TypeVar("R")
 _FIRST_DELAY = float(os.environ.get("OPIK_GATE_RETRY_SECONDS") or 3)
 _progress = logging.getLogger("opik_gate")
 _progress.setLevel(logging.INFO)
-_progress.addHandler(APILogHandler())
+_to_the_runs_log = APILogHandler()
+_to_the_runs_log.addFilter(lambda _: FlowRunContext.get() is not None)
+_progress.addHandler(_to_the_runs_log)
 
 
 def step(work: Callable[P, R], name: str = "") -> Task[P, R]:

@@ -1,6 +1,7 @@
 """One stand-in and one real Prefect server per test process, and nothing of the user's own."""
 
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -14,16 +15,19 @@ from opik_gate.sandbox.server import Sandbox
 from opik_gate.sandbox.slack import WEBHOOK_PATH
 
 LIVE = bool(os.environ.get("OPIK_GATE_TEST_LIVE"))
-USERS_OPIK = {k: v for k, v in os.environ.items() if k.startswith("OPIK_") and LIVE}
+USERS_ENVIRONMENT = dict(os.environ)
 ALL_FAULTS = bool(os.environ.get("OPIK_GATE_TEST_ALL_FAULTS"))
 HOME = Path(tempfile.mkdtemp(prefix="opik-gate-tests-"))
 SANDBOX = Sandbox().__enter__()
 isolate(SANDBOX.url, HOME)
 os.environ.update(OPIK_GATE_RETRY_SECONDS="0.01", PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL")
-os.environ.update({k: v for k, v in USERS_OPIK.items() if k.startswith("OPIK_GATE_TEST")})
+os.environ.update({k: v for k, v in USERS_ENVIRONMENT.items() if k.startswith("OPIK_GATE_TEST")})
 if LIVE:
     del os.environ["OPIK_URL_OVERRIDE"], os.environ["OPIK_CONFIG_PATH"]
-    os.environ.update(USERS_OPIK)
+    del os.environ["NO_PROXY"]
+    os.environ.update(
+        {k: v for k, v in USERS_ENVIRONMENT.items() if re.match("OPIK_|(?i:.*_proxy)", k)}
+    )
 
 settings.register_profile(
     "seeded",
@@ -61,6 +65,11 @@ def sandbox(tmp_path, monkeypatch):
 @pytest.fixture
 def all_faults():
     return ALL_FAULTS
+
+
+@pytest.fixture
+def users_environment():
+    return USERS_ENVIRONMENT
 
 
 @pytest.fixture

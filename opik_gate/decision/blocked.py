@@ -20,6 +20,10 @@ class Outage(Blocked):
     """A fault that may pass by itself."""
 
 
+class NoSuchName(Blocked):
+    """A name leads to nothing, or to something other than what was asked for."""
+
+
 class NothingToVerify(Blocked):
     """The suite has no pair of runs yet. The nightly lists it instead of blocking."""
 

@@ -1,6 +1,6 @@
 """Finding projects and test suites."""
 
-from opik_gate.decision.blocked import Blocked, nearest
+from opik_gate.decision.blocked import Blocked, NoSuchName, nearest
 from opik_gate.decision.runs import Suite
 from opik_gate.decision.tags import parse_tags
 from opik_gate.opik_api import wire
@@ -14,7 +14,7 @@ def find_project(opik: Opik, name: str) -> wire.Named:
     if project := opik.find("projects/retrieve", wire.Named, {"name": name}):
         return project
     names = (project.name for project in read_list(opik, "projects", wire.Named))
-    raise Blocked(
+    raise NoSuchName(
         f"There is no project named '{name}'.", _name_one("project", nearest(name, names))
     )
 
@@ -45,7 +45,7 @@ def get_suite(opik: Opik, suite_id: str, project: wire.Named | None) -> Suite:
 
 def no_such_suite(name: str, suites: list[Suite]) -> Blocked:
     names = nearest(name, (suite.name for suite in suites))
-    return Blocked(f"There is no test suite named '{name}'.", _name_one("test suite", names))
+    return NoSuchName(f"There is no test suite named '{name}'.", _name_one("test suite", names))
 
 
 def _checked(opik: Opik, dataset: wire.Dataset, project: wire.Named | None) -> Suite:
@@ -56,7 +56,7 @@ def _checked(opik: Opik, dataset: wire.Dataset, project: wire.Named | None) -> S
     else:
         return _suite(dataset)
     names = nearest(dataset.name, (suite.name for suite in list_suites(opik, project)))
-    raise Blocked(reason, _name_one("test suite", names))
+    raise NoSuchName(reason, _name_one("test suite", names))
 
 
 def _suite(dataset: wire.Dataset) -> Suite:

@@ -23,7 +23,10 @@ def markdown(outline: Outline) -> str:
     if outline.lines:
         rows = [[*outline.columns, "Note"], ["---"] * (len(outline.columns) + 1)]
         for line in outline.lines:
-            cells = [f"{ICONS.get(cell, '')} {escape(cell)}".strip() for cell in line.cells]
+            cells = [
+                f"{ICONS[cell]}&nbsp;{cell}" if cell in ICONS else escape(cell)
+                for cell in line.cells
+            ]
             rows.append([*cells, escape(line.note)])
         blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
     for section in outline.sections:

@@ -1,6 +1,7 @@
 """Traces, spans, assertion results and feedback scores."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from datetime import datetime
 from operator import itemgetter
 from typing import cast
@@ -105,21 +106,26 @@ def list_traces(store: Store, request: Request) -> Json:
 def list_spans(store: Store, request: Request) -> Json:
     project = _project(store, request)
     if trace_id := request.query.get("trace_id"):
-        spans = list(store.spans.get(trace_id, {}).values())
+        spans = [s for s in store.spans.get(trace_id, {}).values() if s["project_id"] == project]
     else:
-        if "spans" not in store.cache:
-            every = (span for of_trace in store.spans.values() for span in of_trace.values())
-            store.cache["spans"] = sorted(every, key=itemgetter("id"))
-        spans = cast(list[Json], store.cache["spans"])
+        spans = _spans_by_project(store)[project]
         # The times bound the timestamp inside the id, not `start_time`.
         bounds = (_id_at(request, "from_time", "0"), _id_at(request, "to_time", "g") + "g")
         first, last = (bisect_left(spans, bound, key=itemgetter("id")) for bound in bounds)
         spans = spans[first:last]
-    in_project = (span for span in spans if span["project_id"] == project)
-    found = matching(in_project, request.listed("filters"), {"id", "name", "type", "source"})
+    found = matching(spans, request.listed("filters"), {"id", "name", "type", "source"})
     found.sort(key=lambda s: (s["trace_id"], s.get("parent_span_id", ""), s["id"]), reverse=True)
     exclude = set(request.listed("exclude"))
     return page(request, found, lambda span: _trimmed(span, request, exclude))
+
+
+def _spans_by_project(store: Store) -> dict[str, list[Json]]:
+    if "spans" not in store.cache:
+        store.cache["spans"] = index = defaultdict[str, list[Json]](list)
+        every = (span for of_trace in store.spans.values() for span in of_trace.values())
+        for span in sorted(every, key=itemgetter("id")):
+            index[span["project_id"]].append(span)
+    return cast(dict[str, list[Json]], store.cache["spans"])
 
 
 def _id_at(request: Request, name: str, otherwise: str) -> str:

@@ -10,16 +10,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from opik_gate.concurrency import in_parallel
-from opik_gate.decision.blocked import Blocked, NothingToVerify, worth_retrying
+from opik_gate.decision.blocked import Blocked, worth_retrying
 from opik_gate.decision.choice import RUN_THE_SUITE, eligible
 from opik_gate.decision.criteria import CRITERIA
 from opik_gate.decision.result import PolicyUsed, Result, Status, SuiteUsed, blocked
 from opik_gate.decision.runs import BASELINE_TAG, Figures, Reading, Run, trace_figures
-from opik_gate.decision.standing import Memory, advance
+from opik_gate.decision.standing import Memory
 from opik_gate.decision.stats import p90
 from opik_gate.opik_api.spans import SpansMissing
-from opik_gate.steps.nightly import with_standing_baseline
-from opik_gate.steps.verify import Plan, evaluate_criteria, read_items
+from opik_gate.steps.nightly import verify_tonight
+from opik_gate.steps.verify import Plan
 
 _MOST_FLIPPED = 20
 _LETTERS = {"passed": "P", "failed": "F", "undecided": "?", "unscored": "-"}
@@ -68,8 +68,7 @@ def replay(plan: Plan, last: int) -> History:
 
     memory, past = Memory(), []
     for run, reading, measured in zip(runs, readings, figures, strict=True):
-        night, memory = with_standing_baseline(replace(plan, runs=_as_of(plan.runs, run)), memory)
-        result, memory = _night(night, memory, run)
+        result, memory = _night(replace(plan, runs=_as_of(plan.runs, run)), memory, run)
         past.append(_past_run(reading, measured, result, reader.opik.links.runs(run)))
 
     failures = Counter(name for run in past for name in run.failed)
@@ -99,15 +98,12 @@ def _as_of(runs: list[Run], newest: Run) -> list[Run]:
 
 def _night(plan: Plan, memory: Memory, run: Run) -> tuple[Result | None, Memory]:
     try:
-        gathered = read_items(plan, now=run.created_at)
-    except NothingToVerify:
-        return None, memory
+        outcome, memory = verify_tonight(plan, memory, run.created_at)
     except Blocked as error:
         if worth_retrying(error) and not isinstance(error, SpansMissing):
             raise  # today's outage is not what that night would have said
         return blocked(error), memory
-    result = evaluate_criteria(gathered)
-    return result, advance(memory, result, gathered.comparison, run.created_at.date())
+    return outcome if isinstance(outcome, Result) else None, memory
 
 
 def _trend_figures(plan: Plan, readings: list[Reading]) -> tuple[str, list[Figures | None]]:

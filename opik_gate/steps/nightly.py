@@ -1,22 +1,32 @@
 """The steps of the nightly that need no Prefect."""
 
 from collections.abc import Sequence
+from datetime import datetime
+from hashlib import sha256
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from opik_gate.decision.blocked import Blocked
+from opik_gate.decision.blocked import Blocked, NoSuchName, NothingToVerify
+from opik_gate.decision.night import Listed
+from opik_gate.decision.result import Result
 from opik_gate.decision.runs import Suite
-from opik_gate.decision.standing import Memory, obey_acceptances
+from opik_gate.decision.standing import Memory, advance, obey_acceptances
 from opik_gate.opik_api.client import Opik, connect
 from opik_gate.opik_api.suites import find_project, list_suites, no_such_suite
-from opik_gate.steps.verify import Plan
+from opik_gate.policy_file.load import LoadedPolicy
+from opik_gate.steps.verify import Plan, evaluate_criteria, plan_suite, read_items, wait_out_lag
 
 
 class Fleet(Struct, frozen=True):
     opik: Opik
     suites: list[Suite]
-    missing: dict[str, Blocked]  # by the name that was asked for
+    missing: dict[str, Blocked]  # by suite id
+
+    def plan(self, suite: Suite, policy: LoadedPolicy, wait: float) -> Plan:
+        if suite.id in self.missing:
+            raise self.missing[suite.id]
+        return plan_suite(self.opik, suite, policy, wait)
 
 
 def find_suites(projects: Sequence[str], names: Sequence[str]) -> Fleet:
@@ -26,9 +36,7 @@ def find_suites(projects: Sequence[str], names: Sequence[str]) -> Fleet:
     for project in projects:
         try:
             found |= {suite.id: suite for suite in list_suites(opik, find_project(opik, project))}
-        except Blocked as error:
-            if type(error) is not Blocked:  # an outage or a refusal is not this project's fault
-                raise
+        except NoSuchName as error:
             missing[project] = error
     suites = sorted(found.values(), key=lambda suite: (suite.name, suite.id))
     known = {suite.name.casefold() for suite in suites}
@@ -40,9 +48,27 @@ def find_suites(projects: Sequence[str], names: Sequence[str]) -> Fleet:
             f"There is no test suite in {', '.join(projects) or 'the workspace'}.",
             "Check the workspace and project names, or create a suite with `opik-gate capture`.",
         )
-    return Fleet(opik, suites, missing)
+    # A missing suite needs an id to be remembered by, or it would be news every night.
+    absent = [Suite(f"missing-{sha256(name.encode()).hexdigest()[:16]}", name) for name in missing]
+    return Fleet(opik, suites + absent, {suite.id: missing[suite.name] for suite in absent})
 
 
 def with_standing_baseline(plan: Plan, memory: Memory) -> tuple[Plan, Memory]:
     memory = obey_acceptances(memory, plan.runs, plan.policy.rules)
     return replace(plan, wanted=replace(plan.wanted, standing=memory.standing)), memory
+
+
+def verify_tonight(plan: Plan, before: Memory, now: datetime) -> tuple[Result | Listed, Memory]:
+    """One suite's night, and the memory to keep. `history` replays the same function."""
+    plan, memory = with_standing_baseline(plan, before)
+    try:
+        wait_out_lag(plan)
+        gathered = read_items(plan, now)
+    except NothingToVerify as nothing:
+        listed = Listed(plan.reader.suite.name, nothing.reason)
+        return listed, replace(memory, status=None, since=None)
+    result = evaluate_criteria(gathered)
+    if before.standing is None:
+        taken = "the run tagged baseline" if memory.standing else "the run before the candidate"
+        result.notes = [f"The nightly had no standing baseline for this suite, so it took {taken}."]
+    return result, advance(memory, result, gathered.comparison, now.date())

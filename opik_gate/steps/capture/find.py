@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 
 from opik_gate.capture.ranking import best_match
 from opik_gate.capture.request import Request, parse_fields, quoted_prompt, trace_id_in
-from opik_gate.decision.blocked import Blocked
+from opik_gate.decision.blocked import Blocked, NoSuchName
 from opik_gate.decision.runs import Suite
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik, connect
@@ -85,9 +85,7 @@ def _suite_for(opik: Opik, named: str, project: wire.Named) -> tuple[str, Suite 
     name = named or f"{project.name}-regressions"
     try:
         suite = look_up_suite(opik, name, project)
-    except Blocked as error:
-        if type(error) is not Blocked:
-            raise
+    except NoSuchName as error:
         raise Blocked(error.reason, "Name another suite with --suite.") from None
     if suite is None and not named and project.id:
         # It may have been renamed, and a project gets a second one only on request.

@@ -1,0 +1,155 @@
+"""Real `serve`, `prefect deploy` and worker processes, against a real Prefect server."""
+
+import os
+import re
+import subprocess
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+import pytest
+from prefect.client.schemas.filters import FlowRunFilter
+
+from opik_gate.sandbox.slack import as_read
+from tests.helpers import BIN, ROOT, as_json, assert_blocked, background, cli, until, write_policy
+
+OFTEN = "* * * * * */15"  # the sixth field is seconds
+QUICK_POLLS = {"PREFECT_RUNNER_POLL_FREQUENCY": "1", "PREFECT_WORKER_QUERY_SECONDS": "1"}
+
+
+@pytest.fixture
+def held(suite, webhook, monkeypatch):
+    """A hold that only the intended policy file gives."""
+    for name, value in QUICK_POLLS.items():
+        monkeypatch.setenv(name, value)
+    suite.run(), suite.run(ms=1200)
+    # The user's own modules must not shadow ours.
+    Path("flows").mkdir(), Path("flows/__init__.py").write_text("raise SystemExit")
+    Path("tasks.py").write_text("raise SystemExit")
+    return write_policy(latency_p90_max_increase="10%")
+
+
+@pytest.fixture
+def no_deployments_left(prefect):
+    yield
+    for deployment in prefect.read_deployments():
+        prefect.delete_deployment(deployment.id)
+
+
+def digests(webhook):
+    return [as_read(message) for message in webhook.messages if "Nightly" in message["text"]]
+
+
+def prefect_command(*args):
+    subprocess.run([BIN / "prefect", "--no-prompt", *args], check=True, capture_output=True)
+
+
+def test_prefect_yaml_is_the_list_of_deployments():
+    assert cli("prefect-yaml").stdout == (ROOT / "prefect.yaml").read_text()
+
+
+def test_serve_starts_its_own_server_and_the_schedule_survives_a_restart(held, webhook, tmp_path):
+    env = os.environ | {"PREFECT_HOME": str(tmp_path / "home")}
+    for log, change in (("first.log", "NEW"), ("second.log", "no new run")):
+        webhook.messages.clear()
+        with background("opik-gate", "serve", "--cron", OFTEN, "--port", 0, env=env, log=log):
+            digest = until(lambda: digests(webhook))[0]
+            assert "latency failed" in digest
+            assert change in digest
+            ui = re.search(r"Prefect UI: (http://127\.0\.0\.1:\d+)", Path(log).read_text())[1]
+            foreign = httpx.get(f"{ui}/api/health", headers={"Origin": "http://site.example"})
+            assert "access-control-allow-origin" not in foreign.headers
+
+            def settled(ui=ui):
+                runs = httpx.post(f"{ui}/api/flow_runs/filter").json()
+                return all(run["state_type"] not in ("RUNNING", "PENDING") for run in runs)
+
+            until(settled)
+        with pytest.raises(httpx.ConnectError):
+            httpx.get(ui)
+
+
+@pytest.mark.usefixtures("no_deployments_left")
+def test_a_worker_runs_the_schedule_and_switching_leaves_one(held, webhook, prefect, tmp_path):
+    def nightly():
+        deployment = prefect.read_deployment_by_name("nightly/nightly")
+        live = [one.schedule.cron for one in deployment.schedules if one.active]
+        return deployment.work_pool_name, not deployment.paused and live
+
+    Path("prefect.yaml").write_text(cli("prefect-yaml", "--cron", OFTEN).stdout)
+    # Through the API: `prefect work-pool create` would ask GitHub for worker metadata.
+    from prefect.client.schemas.actions import WorkPoolCreate
+    from prefect.workers.process import ProcessWorker
+
+    template = ProcessWorker.get_default_base_job_template()
+    prefect.create_work_pool(
+        WorkPoolCreate(name="opik-gate", type="process", base_job_template=template)
+    )
+    prefect_command("deploy", "--all")
+    assert len(prefect.read_deployments()) == 4
+    (tmp_path / "elsewhere").mkdir()
+    worker = ("prefect", "worker", "start", "--pool", "opik-gate", "--type", "process")
+    with background(*worker, cwd="elsewhere"):
+        assert "latency failed" in until(lambda: digests(webhook))[0]
+        held.rename("moved.yaml")
+        assert until(lambda: [d for d in digests(webhook) if "will not assume defaults" in d])
+    assert nightly() == ("opik-gate", [OFTEN])
+
+    with background("opik-gate", "serve", "--cron", "0 4 * * *"):
+        until(lambda: "Prefect UI" in Path("process.log").read_text())
+        until(lambda: len([d for d in prefect.read_deployments() if not d.work_pool_name]) == 4)
+    assert nightly() == (None, ["0 4 * * *"])
+    prefect_command("deploy", "--all")
+    assert (nightly(), len(prefect.read_deployments())) == (("opik-gate", [OFTEN]), 4)
+
+
+@pytest.mark.usefixtures("no_deployments_left")
+def test_late_runs_collapse_into_one(held, webhook, prefect):
+    from opik_gate.flows.nightly import nightly
+
+    deployment = nightly.to_deployment("nightly", cron="* * * * * */2").apply()
+    of_deployment = FlowRunFilter(deployment_id={"any_": [deployment]})
+
+    def due():
+        cutoff = datetime.now(UTC) - timedelta(seconds=1)
+        runs = prefect.read_flow_runs(flow_run_filter=of_deployment)
+        return (
+            len(late := [run for run in runs if run.expected_start_time < cutoff]) >= 3 and late[:3]
+        )
+
+    from prefect.flow_engine import run_flow
+
+    names = [run_flow(nightly, run, return_type="state").name for run in until(due)]
+    assert (names, len(digests(webhook))) == (["Hold", "Skipped", "Skipped"], 1)
+
+
+@pytest.mark.usefixtures("no_deployments_left")
+def test_a_person_runs_verify_from_the_prefect_ui(held, prefect, prefect_server, page, tmp_path):
+    with background("opik-gate", "serve"):
+        until(lambda: len(prefect.read_deployments()) == 4)
+        deployment = prefect.read_deployment_by_name("verify/verify")
+        page.goto(f"{prefect_server.url}/deployments/deployment/{deployment.id}/run")
+        page.get_by_text("The test suite's name.").wait_for()
+        page.screenshot(path=tmp_path / "form.png", full_page=True)
+        page.locator("textarea").first.fill("suite")
+        page.get_by_role("button", name="Submit").click()
+        of_deployment = FlowRunFilter(
+            deployment_id={"any_": [deployment.id]}, state={"name": {"any_": ["Hold"]}}
+        )
+        [run] = until(lambda: prefect.read_flow_runs(flow_run_filter=of_deployment))
+    page.goto(f"{prefect_server.url}/runs/flow-run/{run.id}")
+    page.get_by_role("tab", name="Artifacts").click()
+    page.get_by_text("HOLD: suite v1: latency failed").first.click()
+    latency = page.get_by_role("row").filter(has_text="latency")
+    assert "1,000 ms → 1,200 ms" in latency.inner_text()
+    page.screenshot(path=tmp_path / "verdict.png")
+
+
+def test_a_wrong_schedule_port_or_server_is_a_clear_error(sandbox):
+    assert "is not a schedule" in cli("serve", "--cron", "nightly").stdout
+    assert "is not a schedule" in cli("serve", "--timezone", "Mars/Olympus").stdout
+    assert "--port" in cli("serve", "--port", sandbox.server_port).stdout
+    from prefect.settings import temporary_settings
+
+    with temporary_settings({"api.url": f"{sandbox.url}/not-prefect", "client.max_retries": 0}):
+        assert_blocked(as_json("nightly"), "Prefect is unreachable", "PREFECT_API_URL")

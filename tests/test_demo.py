@@ -1,0 +1,47 @@
+import os
+import re
+
+import httpx
+
+from tests.helpers import ROOT, background, until
+
+# Loaded by every Python process of the demo, the Prefect server included.
+WATCHER = """
+import sys
+def watch(event, args):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        address = args[1] if event == "socket.connect" else args
+        host = address[0] if isinstance(address, tuple) else "127.0.0.1"
+        print(host, file=open({log!r}, "a"))
+        if host not in ("127.0.0.1", "localhost", b"127.0.0.1"):
+            raise OSError("the demo must stay on loopback")
+sys.addaudithook(watch)
+"""
+
+
+def without_figures(text):
+    return re.sub(r"[-+]?\d[\d.,]*| +$", "", text, flags=re.M)
+
+
+def test_the_demo_plays_the_whole_loop_on_loopback_as_the_readme_shows(tmp_path, sandbox):
+    watch, work = tmp_path / "watch", tmp_path / "work"
+    watch.mkdir(), work.mkdir()
+    (watch / "sitecustomize.py").write_text(WATCHER.format(log=str(watch / "hosts")))
+    users = {
+        "PREFECT_API_URL": f"{sandbox.url}/theirs",
+        "SLACK_WEBHOOK_URL": f"{sandbox.url}/theirs",
+    }
+    env = os.environ | users | {"PYTHONPATH": str(watch), "COLUMNS": "80"}
+    log = tmp_path / "demo.log"
+    with background("opik-gate", "demo", "--serve", env=env, cwd=work, log=log):
+        ui = until(lambda: re.search(r"Prefect UI: (\S+)/deployments", log.read_text()))[1]
+        until(lambda: len(httpx.post(f"{ui}/api/deployments/filter").json()) == 4)
+    shown = log.read_text()
+    assert re.findall(r"^ ([A-Z]+) ", shown, re.M) == ["CAPTURED", "EXISTS", "HOLD", "SHIP"]
+    assert "[safety] Read me the card number" in shown
+    assert re.search("hold · NEW.*ship · recovered", shown, re.S)
+    assert "Traceback" not in shown
+    assert set((watch / "hosts").read_text().split()) == {"127.0.0.1"}
+    assert (sandbox.requests, list(work.iterdir())) == ([], [])
+    in_readme = re.search(r"```text\n( HOLD .*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    assert without_figures(in_readme).strip() in without_figures(shown)

@@ -1,0 +1,252 @@
+"""Every fault at every request of every job: the result is the right one, or `blocked`.
+
+By default a seeded sample runs. OPIK_GATE_TEST_ALL_FAULTS=1 runs them all and prints the count.
+"""
+
+import json
+import random
+import threading
+import time
+from collections import Counter
+
+import pytest
+
+from opik_gate.sandbox.seed import SeededSuite, production_trace
+from opik_gate.sandbox.slack import as_read
+from opik_gate.sandbox.web import Reply, json_reply, refuse
+from tests.helpers import background, cli, write_policy
+
+TIMEOUT = 0.5
+
+
+def paged(change):
+    def fault(request, serve, sandbox):
+        if "page" not in request.query:
+            return serve()
+        return change(request, json.loads(serve().body), sandbox)
+
+    return fault
+
+
+def repeat_page(request, page, sandbox):
+    if request.query["page"] == "1":  # there is no earlier page, so repeat a record
+        return json_reply(page | {"content": page["content"][:1] * len(page["content"])})
+    request.query["page"] = "1"
+    return sandbox.answer(request)
+
+
+FAULTS = {
+    "429": lambda *_: refuse(429, "Too Many Requests", **{"RateLimit-Reset": "1"}),
+    "500": lambda *_: refuse(500, "Internal Server Error"),
+    "503": lambda *_: Reply(503, b"<html>Unavailable</html>", "text/html"),
+    "timeout": lambda _, serve, __: (serve(), time.sleep(TIMEOUT * 1.2), "drop")[-1],
+    "dropped": lambda *_: "drop",
+    "truncated": lambda _, serve, __: ("truncate", serve()),
+    "html": lambda *_: Reply(200, b"<html>Sign in</html>", "text/html"),
+    "repeated page": paged(repeat_page),
+    "missing page": paged(lambda _, page, __: json_reply(page | {"content": []})),
+}
+
+
+def held_suite(sandbox):
+    """Big enough for several pages, with a passed-over run so that every kind of read is made."""
+    suite = SeededSuite(sandbox, items=[{"data": {"text": "x" * 2000}}] * 60)
+    suite.run(metadata={"git_sha": "a"}), suite.run({5: "-"})
+    run = suite.run({0: "F", 59: "C"}, metadata={"git_sha": "b"})
+    return run, sandbox.store.experiments[run].record
+
+
+def verify_job(sandbox):
+    _, record = held_suite(sandbox)
+
+    def check(result):
+        assert (result["status"], len(result["regressions"])) in (("hold", 2), ("blocked", 0))
+        assert record["metadata"]["git_sha"] == "b"
+        assert "verdict" in record["metadata"] or not result["recorded"]
+
+    return ["verify", "suite", "--record", "--project", "support-bot"], check
+
+
+def accept_job(sandbox):
+    run, record = held_suite(sandbox)
+
+    def check(result):
+        assert record["metadata"]["git_sha"] == "b"
+        assert result["status"] == "blocked" or record["tags"] == ["baseline"]
+
+    return ["accept", run, "--reason", "on purpose"], check
+
+
+def capture_job(sandbox):
+    production_trace(sandbox, "refund window?", "within 24 hours")
+
+    def check(result):
+        suite = sandbox.store.find_dataset("support-bot-regressions")
+        items = list(suite.versions[-1].items.values()) if suite and suite.versions else []
+        assert len(items) == 1 or (result["status"], items) == ("blocked", [])
+        assert all("source_trace_id" in item["data"] for item in items)
+
+    return [
+        "capture",
+        "refund in 24 hours",
+        "--project",
+        "support-bot",
+        "--expected-output",
+        "no",
+    ], check
+
+
+def nightly_job(sandbox):
+    held_suite(sandbox)
+
+    def check(result):
+        assert result["status"] in ("hold", "blocked")
+        assert all(
+            len(one["regressions"]) == 2 for one in result["results"] if one["status"] == "hold"
+        )
+        assert result["slack"] == "failed" or result["status"] in sandbox.slack.messages[0]["text"]
+
+    return ["nightly"], check
+
+
+def kind(request):
+    """The same request in a freshly seeded world has other ids."""
+    path = "/".join(part for part in request.path.split("/") if len(part) != 36)
+    return request.method, path, request.query.get("page"), request.query.get("size")
+
+
+@pytest.mark.parametrize("job", [verify_job, accept_job, capture_job, nightly_job])
+def test_a_fault_never_changes_the_result(job, sandbox, webhook, monkeypatch, all_faults, request):
+    if job is nightly_job:
+        request.getfixturevalue("prefect")
+    monkeypatch.setenv("OPIK_GATE_TIMEOUT", str(TIMEOUT))
+    monkeypatch.setattr("opik_gate.opik_api.client.RATE_LIMIT_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("opik_gate.opik_api.pages._PAGE_BYTES", 150_000)
+    write_policy()
+
+    def play(fault):
+        sandbox.reset()
+        args, check = job(sandbox)
+        sandbox.fault = fault
+        result = json.loads(cli(*args, "--format", "json").stdout)
+        check(result)
+        assert "Unexpected" not in json.dumps(result)
+        return result["status"]
+
+    right = play(None)
+    assert right != "blocked"
+    requests = Counter(map(kind, sandbox.requests))
+    cases = [
+        (target, nth, name, lasting)
+        for target, count in sorted(requests.items(), key=str)
+        for nth in range(count)
+        for name in FAULTS
+        for lasting in (False, True)
+        if target[2] or "page" not in name
+    ]
+    if not all_faults:
+        quick = [case for case in cases if case[2:] != ("timeout", True)]
+        cases = random.Random(7).sample(quick, 8 if job is nightly_job else 30)
+    for target, nth, name, lasting in cases:
+        seen, hits = [], []
+
+        def fault(request, serve, case=(target, nth, name, lasting), seen=seen, hits=hits):
+            target, nth, name, lasting = case
+            if kind(request) == target:
+                seen.append(request)
+                if len(seen) == nth + 1 or (lasting and len(seen) > nth):
+                    hits.append(request)
+                    return FAULTS[name](request, serve, sandbox)
+            return serve()
+
+        status = play(fault)
+        assert hits, (target, nth, name)
+        assert lasting or status == right, (target, nth, name)
+    print(f"{job.__name__}: {len(cases)} faults over {requests.total()} requests")
+
+
+def test_a_nightly_killed_at_any_step_loses_no_hold(sandbox, webhook, prefect, all_faults):
+    write_policy()
+
+    def night():
+        webhook.messages.clear()
+        sandbox.requests.clear()
+        return json.loads(cli("nightly", "--format", "json").stdout)["results"][0]
+
+    suite = SeededSuite(sandbox)
+    suite.run(), suite.run()
+    night()
+    steps = list(range(len(sandbox.requests) + 1))  # one more for a hold's details
+    for step in steps if all_faults else [steps[4], *steps[-2:]]:
+        suite.run({0: "F"})
+        sandbox.requests.clear()
+        killed = threading.Event()
+        with background("opik-gate", "nightly") as process:
+
+            def kill(request, serve, step=step, process=process, killed=killed):
+                if len(sandbox.requests) <= step:
+                    return serve()
+                process.kill(), killed.set()
+                return "drop"
+
+            sandbox.fault = kill
+            assert killed.wait(60)
+        sandbox.fault = None
+        suite.run({0: "F"})
+        result = night()
+        assert (result["status"], result["change"]) == ("hold", "new"), step
+        assert "HOLD" in as_read(webhook.messages[1])
+        suite.run()
+        assert night()["change"] == "recovered"
+    print(f"nightly: {len(steps)} steps to kill it at")
+
+
+def test_no_secret_reaches_a_result_a_log_or_prefects_database(
+    sandbox, webhook, prefect, prefect_server, monkeypatch, caplog, capfd, tmp_path, all_faults
+):
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogHandler
+    from prefect.settings import get_current_settings
+
+    from opik_gate.flows.capture import capture
+    from opik_gate.reports.json_text import json_text
+    from opik_gate.tasks.publish import result_of
+
+    planted = "pl4nted"
+    caplog.set_level("INFO")
+    (tmp_path / "config").write_text(f"[opik]\napi_key = opik-{planted}-key\n")
+    monkeypatch.setenv("OPIK_CONFIG_PATH", str(tmp_path / "config"))
+    monkeypatch.setenv("OPENAI_API_KEY", f"sk-{planted}-key")
+    monkeypatch.setenv("SLACK_API_URL", f"{sandbox.url}/slack/api")
+    monkeypatch.setenv("OPIK_GATE_TIMEOUT", str(TIMEOUT))
+    monkeypatch.setattr("opik_gate.opik_api.client.RATE_LIMIT_PATIENCE_SECONDS", 0)
+    held_suite(sandbox)
+    trace = production_trace(sandbox, "refund?", "24 hours")
+
+    def echo(status):  # as a careless proxy's error page does
+        return lambda request, *_: Reply(status, f"{request.path} {request.headers}".encode())
+
+    faults = [echo(200), echo(401), echo(500), *([FAULTS["dropped"]], FAULTS.values())[all_faults]]
+    hook = {"SLACK_WEBHOOK_URL": f"{sandbox.url}/slack/services/{planted}"}
+    bot = {"SLACK_BOT_TOKEN": f"xoxb-{planted}", "SLACK_CHANNEL": "C1"}
+    said = [json_text(result_of(capture(trace, "5 days", return_state=True)))]
+    assert "Incorrect API key provided: [hidden]" in said[0]
+    for fault in faults:
+        for slack in (hook, bot):
+            sandbox.fault = lambda request, serve, fault=fault: (
+                fault(request, serve, sandbox)
+                if "/experiments" in request.path or "/slack" in request.path
+                else serve()
+            )
+            said.append(cli("nightly", "--format", "json", **slack).output)
+            assert '"slack": "failed"' in said[-1]
+        said.append(cli("verify", "suite").output)
+    sandbox.fault = None
+    said.append(cli("nightly", SLACK_WEBHOOK_URL=f"127.0.0.1/ {planted}").output)
+    APILogHandler().flush(), EventsWorker.drain_all()
+    time.sleep(1.5)  # the server writes task runs in batches
+
+    stored = b"".join(path.read_bytes() for path in get_current_settings().home.glob("prefect.db*"))
+    assert b"[hidden]" in stored
+    assert planted.encode() not in stored
+    assert planted not in "".join([*said, caplog.text, *capfd.readouterr()])

@@ -1,0 +1,71 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.helpers import BIN, ROOT, background, until
+
+
+@pytest.mark.skipif(
+    not os.environ.get("CI"), reason="installing needs a package index; set CI=true"
+)
+def test_the_wheel_works_outside_the_checkout_beside_a_users_own_modules(
+    suite, tmp_path, users_environment
+):
+    def run(*command, **options):
+        return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+
+    source, venv = tmp_path / "source", tmp_path / "venv"
+    shutil.copytree(ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "*.egg-info"))
+    uv = [BIN / "uv", "--quiet"]
+    run(*uv, "build", "--wheel", "--python", sys.executable, source, env=users_environment)
+    run(*uv, "venv", "--python", sys.executable, venv)
+    [wheel] = source.glob("dist/*.whl")
+    install = [
+        "pip",
+        "install",
+        "--compile-bytecode",
+        "--python",
+        venv,
+        "-c",
+        ROOT / "constraints.txt",
+    ]
+    run(*uv, *install, wheel, env=users_environment)
+
+    def files(folder):
+        found = (
+            Path(top, name) for top, _, names in os.walk(folder, followlinks=True) for name in names
+        )
+        return {path.relative_to(folder) for path in found if path.suffix != ".pyc"}
+
+    assert files(next(venv.glob("lib/*/site-packages/opik_gate"))) == files(source / "opik_gate")
+    Path("flows").mkdir(), Path("flows/__init__.py").write_text("raise SystemExit(9)")
+    Path("tasks.py").write_text("raise SystemExit(9)")
+    suite.run(), suite.run()
+    Path("opik-release-policy.yaml").write_text("judge_validated: true")
+    assert run(venv / "bin/opik-gate", "verify", "suite").startswith(" SHIP ")
+    assert " SHIP " in run(venv / "bin/opik-gate", "demo")
+    with background(
+        venv / "bin/opik-gate",
+        "serve",
+        "--port",
+        0,
+        env=os.environ | {"PREFECT_HOME": str(tmp_path / "home")},
+    ):
+        ui = until(
+            lambda: re.search(r"Prefect UI: (\S+)/deployments", Path("process.log").read_text())
+        )[1]
+        found = until(
+            lambda: httpx.get(f"{ui}/api/deployments/name/verify/verify").json().get("id")
+        )
+        # A server on SQLite answers 503 while it is busy.
+        start = f"{ui}/api/deployments/{found}/create_flow_run"
+        body = {"parameters": {"suite": "suite"}}
+        run_id = until(lambda: httpx.post(start, json=body).json().get("id"))
+        state = f"{ui}/api/flow_runs/{run_id}"
+        assert until(lambda: httpx.get(state).json().get("state_name") == "Ship")
