@@ -13,7 +13,7 @@ def verify(
         list[str],
         Argument(metavar="SUITE | BASELINE_ID CANDIDATE_ID", help="A suite, or two runs' ids."),
     ],
-    candidate: Annotated[str, text("The run to judge. Default: the suite's newest.", "ID")] = "",
+    candidate: Annotated[str | None, text("The run to judge. Default: the newest.", "ID")] = None,
     project: Project = "",
     policy: Policy = "",
     record: Record = False,
@@ -21,7 +21,9 @@ def verify(
     format: VerdictFormat = VerdictFormat.text,
 ) -> None:
     """Give one verdict on a candidate run."""
-    if len(target) > 2 or (len(target) == 2 and candidate) or not all(map(str.strip, target)):
+    # An unset shell variable must not quietly mean the newest run, which may be someone else's.
+    named = [*target, *([] if candidate is None else [candidate])]
+    if len(named) > 2 or not all(map(str.strip, named)):
         raise BadParameter("give a suite, or a baseline id and a candidate id")
     from opik_gate.policy_file.load import load_policy
     from opik_gate.reports.junit import junit
@@ -29,7 +31,7 @@ def verify(
     from opik_gate.reports.verdict import outline
     from opik_gate.steps import verify as steps
 
-    suite, *ids = ("", *target) if len(target) == 2 else (target[0], "", candidate)
+    suite, *ids = ("", *target) if len(target) == 2 else (target[0], "", candidate or "")
     request = steps.Request(suite, ids[0], ids[1], project, wait)
     loaded = plan = result = None
     try:

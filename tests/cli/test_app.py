@@ -15,6 +15,7 @@ from tests.helpers import BIN, as_json, assert_blocked, cli, write_policy
     [
         ["verify"],
         ["verify", ""],
+        ["verify", "a", "--candidate", ""],
         ["verify", "a", "b", "c"],
         ["verify", "a", "b", "--candidate", "c"],
         ["verify", "a", "--format", "pdf"],
