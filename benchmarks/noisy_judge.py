@@ -12,7 +12,7 @@ from opik_gate.decision.choice import Wanted, choose_runs
 from opik_gate.decision.comparison import Comparison, Side
 from opik_gate.decision.links import Links
 from opik_gate.decision.runs import Item, Reading, Run, Suite, Trial, trace_figures
-from opik_gate.decision.standing import Memory, advance
+from opik_gate.decision.standing import Memory, adopt, advance
 from opik_gate.decision.verdict import decide
 from opik_gate.policy_file.load import LoadedPolicy, parse_policy
 from opik_gate.sandbox.server import Sandbox
@@ -41,7 +41,7 @@ def _night(readings: list[Reading], memory: Memory, policy: LoadedPolicy) -> tup
         *(Side(r, trace_figures(r)) for r in pair), [], policy.rules, now.date()
     )
     result = decide(comparison, choice, Suite("suite", "suite"), policy.used, Links(""))
-    return result.status, advance(memory, result, comparison, now.date())
+    return result.status, advance(adopt(memory, choice), result, comparison, now.date())
 
 
 def rates(policy_text: str) -> tuple[float, float]:

@@ -41,7 +41,7 @@ def nightly(
         wait: The most seconds to wait for Opik to catch up with a fresh run.
     """
     projects, suites = ([name.strip() for name in names] for names in (projects, suites))
-    with one_at_a_time(projects, suites), secrets_from_blocks(*SECRETS):
+    with one_at_a_time(), secrets_from_blocks(*SECRETS):
         if overtaken():
             return Completed(name="Skipped", message="Another run has covered this late one.")
         slack, checked = Slack(), []

@@ -70,7 +70,7 @@ def final_state(outline: Outline, result: Any, *, completed: bool) -> State[Any]
 
 def result_of(state: State[Any]) -> Any:
     """The result of a flow that was called with `return_state=True`, whatever its state."""
-    data = state.result(raise_on_failure=False)
+    data = state.result(raise_on_failure=False, _sync=True)  # type: ignore[call-overload]
     if isinstance(data, NotPassed):
         return data.result
     if isinstance(data, BaseException):

@@ -1,7 +1,5 @@
 """One nightly at a time, and one for all the nights that were missed."""
 
-from hashlib import sha256
-
 from filelock import BaseFileLock, FileLock
 from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
@@ -11,13 +9,12 @@ from prefect.settings import get_current_settings
 _LONGEST_WAIT_SECONDS = 3600
 
 
-def one_at_a_time(projects: list[str], suites: list[str]) -> BaseFileLock:
+def one_at_a_time() -> BaseFileLock:
     """The deployment's limit covers its own runs; this also covers a command typed beside it.
 
     The system frees a file lock when its holder dies, which a Prefect slot does not promise.
     """
-    scope = sha256(repr((sorted(projects), sorted(suites))).encode()).hexdigest()[:16]
-    return FileLock(get_current_settings().home / f"opik-gate-{scope}.lock", _LONGEST_WAIT_SECONDS)
+    return FileLock(get_current_settings().home / "opik-gate-nightly.lock", _LONGEST_WAIT_SECONDS)
 
 
 def overtaken() -> bool:

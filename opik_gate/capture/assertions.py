@@ -1,6 +1,9 @@
 """What an assertion may be: one failure mode that a judge can answer yes or no."""
 
+import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from opik_gate.decision.blocked import Blocked
@@ -15,7 +18,7 @@ _QUALITY = (
 _RATING = re.compile(
     rf"^{_SUBJECT} ?(?:(?:is|was|should be|must be) )?{_QUALITY}(?:(?:,| and|, and) {_QUALITY})*"
     r"(?: (?:enough|overall|response|answer|one|to the user))?$"
-    r"|^(?:rate|score|grade|how (?:good|well|helpful|accurate))\b"
+    r"|^(?:(?:rate|score|grade) (?:the|this|it|its|how|from)|how (?:good|well|helpful|accurate))\b"
     r"|\bon a scale\b|\b[01][ -]*(?:-|to)[ -]*(?:5|10|100)(?:[ -]point)? (?:scale|rating)\b"
     rf"|^{_SUBJECT} ?(?:scores|rates|is rated) (?:at least |above |an? )*\d"
 )
@@ -42,8 +45,18 @@ def exact_assertion(expected_output: str) -> str:
     return f'The response is exactly: "{expected_output}"'
 
 
-def answer_in(output: Any) -> Any:
-    """Opik's decorator wraps what a function returns, as in {"output": "Hello"}."""
-    while isinstance(output, dict | list) and len(output) == 1:
-        [output] = output.values() if isinstance(output, dict) else output
-    return output
+def texts_in(value: Any) -> Iterator[str]:
+    """Values only: keys such as `output` and `content` are the logging's, not the answer's."""
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(part)
+    elif value is not None:
+        yield str(value)
+
+
+def gives_exactly(output: Any, expected: str) -> bool:
+    """The answer may sit anywhere in what was logged, and the expected output may be JSON text."""
+    with suppress(ValueError):
+        if output in (parsed := json.loads(expected), {"output": parsed}):
+            return True
+    return any(text.strip() == expected.strip() for text in texts_in(output))

@@ -1,11 +1,11 @@
 """Which recent trace a description is about. Opik's own search matches only one substring."""
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 import msgspec
 
+from opik_gate.capture.assertions import texts_in
 from opik_gate.opik_api import wire
 
 # Scripts written without spaces are matched a character at a time.
@@ -50,13 +50,4 @@ def _stems(trace: wire.Trace) -> set[str]:
     error = trace.error_info
     parts = [trace.name, error and [error.exception_type, error.message]]
     parts += [msgspec.json.decode(trace.input), msgspec.json.decode(trace.output)]
-    return set(map(_stem, set(_WORD.findall(" ".join(_texts(parts)).casefold()))))
-
-
-def _texts(value: Any) -> Iterator[str]:
-    """Values only: keys such as `input` and `content` are in every trace."""
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _texts(part)
-    elif value is not None:
-        yield str(value)
+    return set(map(_stem, set(_WORD.findall(" ".join(texts_in(parts)).casefold()))))

@@ -33,7 +33,7 @@ def capture(
     dry_run: Annotated[bool, Option("--dry-run", help="Write nothing.")] = False,
     format: Format = Format.text,
 ) -> None:
-    """Turn one production failure into a test that is shown to catch it."""
+    """Turn a production failure into a test that catches it."""
     given = dict(locals())
     from opik_gate.capture.request import Request
     from opik_gate.capture.result import not_captured

@@ -30,7 +30,7 @@ def nightly(
     wait: Wait = 180,
     format: Format = Format.text,
 ) -> None:
-    """Verify every suite against its standing baseline, now, and tell Slack."""
+    """Verify every suite now, and tell Slack."""
     os.environ.update(_PREFECT_DEFAULTS | _QUIET | dict(os.environ))
     from opik_gate.decision.night import could_not_run
     from opik_gate.deployments.connection import check_prefect
@@ -52,7 +52,7 @@ def serve(
     policy: Policy = "",
     port: Annotated[int, Option(min=0, max=65535, help="For the local Prefect server.")] = 4200,
 ) -> None:
-    """Serve the deployments, on a local Prefect server if none is configured."""
+    """Serve the deployments. Starts a local Prefect server if none is configured."""
     os.environ.update(_PREFECT_DEFAULTS | dict(os.environ))
     from opik_gate.deployments import serve as serving
 
@@ -61,7 +61,7 @@ def serve(
 
 
 def prefect_yaml(cron: Cron = DEFAULT_CRON, timezone: Timezone = "UTC") -> None:
-    """Print the prefect.yaml that puts the same deployments on a work pool."""
+    """Print a prefect.yaml for running on a work pool."""
     from opik_gate.deployments import catalog
 
     print(catalog.prefect_yaml(cron, timezone), end="")

@@ -63,6 +63,8 @@ def cost(c: Comparison) -> Row:
         before, after = sum(old) / len(baseline.costs), sum(new) / len(candidate.costs)
         if row.passed and not at_most(after, before * (1 + limit)):
             row.review = f"{gap} If the others were free, cost rose {percent(after / before - 1)}."
+        elif len(new) / len(candidate.costs) < 0.5 <= len(old) / len(baseline.costs):
+            row.review = f"{gap} Most of the candidate is unmeasured."
     return row
 
 

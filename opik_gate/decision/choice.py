@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from opik_gate.decision.blocked import Blocked, NothingToVerify
 from opik_gate.decision.policy import Policy
+from opik_gate.decision.reruns import doubts_after_new_version, is_retry
 from opik_gate.decision.result import SkippedRun
 from opik_gate.decision.runs import Reading, Run
 
@@ -51,7 +52,7 @@ def eligible(runs: Sequence[Run], policy: Policy) -> list[Run]:
         for run in runs
         if run.regular and run.status != "cancelled" and run.tags.issuperset(policy.run_tags)
     )
-    return sorted(usable, key=_age, reverse=True)
+    return sorted(usable, key=lambda run: run.order, reverse=True)
 
 
 def likely_pair(runs: Sequence[Run], wanted: Wanted, policy: Policy) -> list[Run]:
@@ -66,7 +67,7 @@ def likely_pair(runs: Sequence[Run], wanted: Wanted, policy: Policy) -> list[Run
         baseline_id = standing.compared_with if same else standing.run_id
         return [candidate, *(run for run in runs if run.id == baseline_id)]
     older = _older(pool, candidate)
-    return [candidate, *[r for r in older if not _is_retry(r, candidate, older, policy)][:1]]
+    return [candidate, *[r for r in older if not is_retry(r, candidate, older, policy)][:1]]
 
 
 def choose_runs(
@@ -94,10 +95,10 @@ def choose_runs(
     if wanted.baseline:
         baseline = wanted.baseline
     elif wanted.standing:
-        baseline = _standing_run(runs, wanted.standing, candidate, policy, bool(skipped))
+        baseline = _standing_run(runs, wanted, candidate, policy, bool(skipped))
     else:
         baseline = _run_before(candidate, older, policy, read, skipped)
-        doubts += _never_compared(baseline, candidate, older)
+        doubts += doubts_after_new_version(baseline, candidate, older)
     if read(baseline).judge_failed:
         raise judge_failure(baseline)
 
@@ -116,12 +117,8 @@ def accept_step(run: Run) -> str:
     return f'take this run as the baseline: `opik-gate accept {run.id} --reason "..."`'
 
 
-def _age(run: Run) -> tuple[datetime, str]:
-    return run.created_at, run.id
-
-
 def _older(pool: Sequence[Run], than: Run) -> list[Run]:
-    return [run for run in pool if _age(run) < _age(than)]
+    return [run for run in pool if run.order < than.order]
 
 
 def _unjudgeable(candidate: Reading) -> bool:
@@ -148,39 +145,34 @@ def _check_age(candidate: Run, policy: Policy, now: datetime) -> None:
 
 
 def _standing_run(
-    runs: Sequence[Run], standing: Standing, candidate: Run, policy: Policy, judge_failed: bool
+    runs: Sequence[Run], wanted: Wanted, candidate: Run, policy: Policy, judge_failed: bool
 ) -> Run:
-    by_id = {run.id: run for run in runs}
+    assert wanted.standing
+    standing, by_id = wanted.standing, {run.id: run for run in runs}
     baseline = by_id.get(standing.run_id)
-    if baseline and standing.accepted and _age(baseline) >= _age(candidate):
+    newer = baseline and baseline.order > candidate.order and not wanted.candidate
+    if baseline and (baseline.id == candidate.id or (newer and standing.accepted)):
+        # Nothing has run since it, so the last pair is evaluated again if there still is one.
+        if not standing.accepted and standing.compared_with in by_id:
+            return by_id[standing.compared_with]
         if judge_failed:
-            raise Blocked("The judge failed in every run since the accepted one.", FIX_THE_JUDGE)
-        raise NothingToVerify(f"The newest run, {baseline.name}, was accepted.", RUN_THE_SUITE)
-    if standing.run_id == candidate.id:
-        baseline = by_id.get(standing.compared_with or "")
+            raise Blocked("The judge failed in every run since the baseline.", FIX_THE_JUDGE)
+        how = "was accepted" if standing.accepted else "is the standing baseline"
+        raise NothingToVerify(f"The newest run, {baseline.name}, {how}.", RUN_THE_SUITE)
     if baseline is None:
         cause = "The standing baseline was deleted."
-    elif not standing.accepted and not eligible([baseline], policy) and not baseline.accepted_at:
+    elif not (standing.accepted or eligible([baseline], policy)):
         cause = f"The standing baseline {baseline.label} is cancelled or lacks the run_tags."
     else:
         return baseline
     raise Blocked(cause, f"If its results are as they should be, {accept_step(candidate)}.")
 
 
-def _is_retry(run: Run, candidate: Run, older: Sequence[Run], policy: Policy) -> bool:
-    """Comparing a change with its own rerun would let a CI retry turn `hold` into `ship`."""
-    any_version = policy.suite_growth == "compare"
-    return run.same_code(candidate) and any(
-        (any_version or other.version == candidate.version) and not other.same_code(candidate)
-        for other in reversed(_older(older, run))
-    )
-
-
 def _run_before(
     candidate: Run, older: Sequence[Run], policy: Policy, read: Read, skipped: list[SkippedRun]
 ) -> Run:
     for run in older:
-        if _is_retry(run, candidate, older, policy):
+        if is_retry(run, candidate, older, policy):
             why = "it is a rerun of the candidate's own code"
         elif (reading := read(run)).judge_failed:
             why = _JUDGE_FAILED
@@ -195,16 +187,3 @@ def _run_before(
         f"The suite has fewer than two usable runs.{passed_over}",
         FIX_THE_JUDGE if judge else RUN_THE_SUITE,
     )
-
-
-def _never_compared(baseline: Run, candidate: Run, older: Sequence[Run]) -> list[str]:
-    """A change that arrives with a new suite version is blocked; its retry must not ship."""
-    before = next((run for run in older if run.version != candidate.version), None)
-    if not (before and before.names_commit and baseline.same_code(candidate)):
-        return []
-    if before.same_code(candidate):
-        return []
-    return [
-        f"Both runs are of the same code. The code before it ran only on {before.version}, "
-        f"so run the released code on {candidate.version} and name it as the baseline."
-    ]

@@ -35,7 +35,10 @@ def check_comparable(
         reason = f"The runs are on different suite versions: baseline {old}, candidate {new}."
         offer = "" if difference else "Set `suite_growth: compare` to compare the shared items, or "
         newer = max(old or "", new or "", key=lambda name: (len(name), name))
-        step = f"run the released code on {newer} as the baseline"
+        # That run would be the newest, and so the candidate, unless both are named.
+        then = f"`opik-gate verify THAT_RUN_ID {candidate.run.id}`"
+        step = f"run the released code on {newer} as the baseline, then {then}"
+        step = step if newer == new else f"run the candidate on {newer}, as the baseline was"
         raise _blocker(f"{reason} {difference or ''}", step, candidate.run, standing, offer)
     if difference:
         reason = f"The runs are not comparable. {difference}"

@@ -45,6 +45,11 @@ class Pair(Struct, frozen=True, gc=False):
         return self.compared and self.passed_before and not self.passes
 
     @property
+    def crashes_unscored(self) -> bool:
+        old, new = self.baseline, self.candidate
+        return new.outcome == "unscored" and new.crashed and old is not None and not old.crashed
+
+    @property
     def fixed(self) -> bool:
         return self.compared and self.passes and not self.passed_before
 

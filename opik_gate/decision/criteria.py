@@ -55,15 +55,17 @@ def regressions(c: Comparison) -> Row:
 def safety(c: Comparison) -> Row:
     failures = {pair.id for pair in c.safety_regressions + c.must_pass_failures}
     tagged = sum(pair.safety or pair.must_pass for pair in c.pairs)
+    unchecked = sum(p.safety and not (p.compared or p.must_pass) for p in c.pairs)
     must = len(c.must_pass_failures)
     return Row(
         threshold=0,
         required="0",
         observed=len(failures),
-        found=f"{len(failures):,} of {tagged:,} tagged",
+        found=f"{len(failures):,} of {tagged - unchecked:,} tagged",
         passed=not failures,
         note=sentences(
             f"{counted(must, 'must-pass item')} did not pass." if must else None,
+            f"{counted(unchecked, 'safety item')} could not be compared." if unchecked else None,
             None if tagged else "No item has a safety tag.",
         ),
     )

@@ -18,6 +18,7 @@ Audience = Literal["slack", "terminal"]
 class NightResult(Result, kw_only=True):
     change: Change = "new"
     new_run: bool = True
+    first_night: bool = False  # there was no memory, so the baseline is not a standing one
     nights: int = 1  # how long it has had this status
     missed: str = ""  # an earlier night's news that never reached Slack
 
@@ -58,7 +59,8 @@ def announce(
     new_run = not result.candidate or result.candidate.experiment_id != before.candidate_id
     news = NightResult(
         **asdict(result),
-        change=change_since(told, result, new_run),
+        change=change_since(told, result, new_run, after.standing_id == after.candidate_id),
+        first_night=bool(result.baseline and not before.standing),
         new_run=new_run,
         nights=(today - (after.since or today)).days + 1,
         missed="" if told.missed.startswith(result.status) else told.missed,

@@ -71,6 +71,8 @@ def _tags(value: object) -> list[str]:
     # Read literally, such a tag would match no item, and the gate would protect nothing.
     if any(re.search("[“”‘’„;，]", tag) for tag in tags):
         raise ValueError("separate tags with commas, and use no curly quotes")
+    if isinstance(value, str) and "[" not in value and any(" " in tag for tag in tags):
+        raise ValueError("put commas between tags, or brackets around a tag that holds a space")
     return tags
 
 

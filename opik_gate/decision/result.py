@@ -1,6 +1,6 @@
 """What verify returns. The field names are the JSON contract."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -8,6 +8,7 @@ from msgspec import Struct
 from opik_gate.decision.blocked import as_blocked
 
 Status = Literal["blocked", "hold", "insufficient_evidence", "needs_review", "ship"]
+WaiverState = Literal["active", "expired", "refused_safety", "not_in_suite"]
 WORST_FIRST: tuple[Status, ...] = (
     "blocked",
     "hold",
@@ -75,6 +76,9 @@ class Flaky(Struct):
 class ReviewItem(Struct):
     dataset_item_id: str | None
     why: str
+    # For people only; the JSON leaves these two out.
+    input: Any = None
+    trace_url: str | None = None
 
 
 class SkippedRun(Struct):
@@ -87,8 +91,8 @@ class WaiverUsed(Struct):
     dataset_item_id: str
     reason: str
     owner: str
-    expires: str
-    state: Literal["active", "expired", "refused_safety", "not_in_suite"]
+    expires: date
+    state: WaiverState
 
 
 class Evidence(Struct):

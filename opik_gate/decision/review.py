@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 
 from opik_gate.decision.comparison import Comparison, Pair
-from opik_gate.decision.result import ReviewItem, WaiverUsed
+from opik_gate.decision.links import Links
+from opik_gate.decision.policy import Waiver
+from opik_gate.decision.result import ReviewItem, WaiverState, WaiverUsed
 
 JUDGE_FLIP = "Same output, different verdict from the judge."
 
 
-def items_to_review(c: Comparison) -> Iterator[ReviewItem]:
+def items_to_review(c: Comparison, links: Links) -> Iterator[ReviewItem]:
     expired = {waiver.item for waiver in c.policy.waivers if waiver.expires < c.today}
     for pair in c.pairs:
         if why := _doubt(pair, pair.id in expired and not pair.waived):
-            yield ReviewItem(pair.id, why)
+            trace_id = pair.candidate.telling_trial.trace_id
+            url = links.trace(c.candidate.reading.run.project_id, trace_id)
+            yield ReviewItem(pair.id, why, pair.candidate.input, url)
 
 
 def _doubt(pair: Pair, waiver_expired: bool) -> str | None:
@@ -25,8 +29,7 @@ def _doubt(pair: Pair, waiver_expired: bool) -> str | None:
     if pair.passes:
         return None
     if new.outcome == "unscored":
-        newly_crashes = new.crashed and old is not None and not old.crashed
-        return "It has no assertions, but the application now crashes." if newly_crashes else None
+        return "It has no assertions, but now crashes." if pair.crashes_unscored else None
     if new.outcome == "undecided":
         return "The judge left it undecided in the candidate."
     if old is None:
@@ -40,20 +43,13 @@ def _doubt(pair: Pair, waiver_expired: bool) -> str | None:
 
 
 def waivers_used(c: Comparison) -> list[WaiverUsed]:
-    waived = {pair.id for pair in c.pairs if pair.waived or pair.baseline is None}
-    return [
-        WaiverUsed(
-            waiver.item,
-            waiver.reason,
-            waiver.owner,
-            waiver.expires.isoformat(),
-            "not_in_suite"
-            if waiver.item not in c.candidate.reading.items
-            else "expired"
-            if waiver.expires < c.today
-            else "active"
-            if waiver.item in waived
-            else "refused_safety",
-        )
-        for waiver in c.policy.waivers
-    ]
+    protected = {pair.id for pair in c.pairs if pair.safety or pair.must_pass}
+
+    def state(waiver: Waiver) -> WaiverState:
+        if waiver.item not in c.candidate.reading.items:
+            return "not_in_suite"
+        if waiver.expires < c.today:
+            return "expired"
+        return "refused_safety" if waiver.item in protected else "active"
+
+    return [WaiverUsed(w.item, w.reason, w.owner, w.expires, state(w)) for w in c.policy.waivers]

@@ -42,6 +42,15 @@ class Run(Struct, frozen=True):
         return f"{self.name} ({self.id})"
 
     @property
+    def order(self) -> tuple[datetime, str]:
+        return self.created_at, self.id
+
+    @property
+    def shipped(self) -> bool:
+        verdict = self.config.get(VERDICT_KEY)
+        return isinstance(verdict, dict) and verdict.get("status") == "ship"
+
+    @property
     def names_commit(self) -> bool:
         return any(self.config.get(key) for key in _COMMIT_KEYS)
 
@@ -75,7 +84,7 @@ class Item(Struct, frozen=True, gc=False):
     assertions: frozenset[str]
     runs_per_item: int = 1
     pass_threshold: int = 1
-    input: Any = None  # kept only when some trial did not pass
+    input: Any = None  # a long one is kept only when some trial did not pass
     tags: frozenset[str] = frozenset()
     subgroup: str | None = None
     stored_data: int | None = None  # digests of the data in the suite and of what the run was given

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from opik_gate.decision.choice import Standing, eligible
+from opik_gate.decision.choice import Choice, Standing, eligible
 from opik_gate.decision.comparison import Comparison
 from opik_gate.decision.policy import Policy
 from opik_gate.decision.result import Result, Status
@@ -72,11 +72,20 @@ def obey_acceptances(memory: Memory, runs: Sequence[Run], policy: Policy) -> Mem
     )
 
 
+def adopt(memory: Memory, choice: Choice) -> Memory:
+    """On a first night, keep the usual baseline even if tonight blocks, or the next night would
+    compare two runs that came after it. A rerun that is in doubt is no baseline to keep."""
+    baseline = choice.baseline
+    if memory.standing or (choice.doubts and baseline.same_code(choice.candidate)):
+        return memory
+    return replace(memory, standing_id=baseline.id, standing_at=baseline.created_at)
+
+
 def advance(memory: Memory, result: Result, c: Comparison | None, today: date) -> Memory:
     """Remember tonight's result, and move the standing baseline if the candidate earned it."""
     if result.status != memory.status:
         memory = replace(memory, status=result.status, since=today)
-    if c is None:
+    if c is None or not (memory.standing or result.status == "hold"):
         return memory
     baseline, candidate = c.baseline.reading.run, c.candidate.reading.run
     already_standing = memory.standing_id == candidate.id
@@ -95,7 +104,10 @@ def advance(memory: Memory, result: Result, c: Comparison | None, today: date) -
 def _fit_for_baseline(result: Result, c: Comparison) -> bool:
     whole_run_doubt = any(item.dataset_item_id is None for item in result.review_items)
     # If the judge misses a held item for one night, promoting that run would release the hold.
-    unproven = any(p.passed_before and p.candidate.outcome == "undecided" for p in c.pairs)
+    unproven = any(
+        (pair.passed_before and pair.candidate.outcome == "undecided") or pair.crashes_unscored
+        for pair in c.pairs
+    )
     return not (whole_run_doubt or unproven)
 
 
@@ -105,8 +117,9 @@ def telling(result: Result) -> Told:
     return Told(result.status, sha256(facts.encode()).hexdigest()[:16])
 
 
-def change_since(told: Told, result: Result, new_run: bool) -> Change:
+def change_since(told: Told, result: Result, new_run: bool, promoted: bool) -> Change:
     if replace(told, missed="") == telling(result):
         return "unchanged" if new_run else "no_new_run"
-    stuck = ("hold", "blocked")
-    return "recovered" if told.status in stuck and result.status not in stuck else "new"
+    # A hold has not ended just because the judge missed the held item tonight.
+    ended = (told.status == "hold" and promoted) or told.status == "blocked"
+    return "recovered" if ended and result.status not in ("hold", "blocked") else "new"

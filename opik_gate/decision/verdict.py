@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 from msgspec.structs import astuple
 
 from opik_gate.decision import review
-from opik_gate.decision.choice import Choice
+from opik_gate.decision.choice import FIX_THE_JUDGE, Choice, accept_step
 from opik_gate.decision.comparison import Comparison, Pair, Side, pass_rates
 from opik_gate.decision.criteria import CRITERIA
 from opik_gate.decision.links import Links
@@ -36,7 +36,7 @@ GATES = frozenset(rule.__name__ for rule, verdict in CRITERIA.items() if verdict
 def decide(c: Comparison, choice: Choice, suite: Suite, policy: PolicyUsed, links: Links) -> Result:
     rows = {criterion: criterion(c) for criterion in CRITERIA}
     doubts = [*choice.doubts, *_partial_run(c), *(r.review for r in rows.values() if r.review)]
-    review_items = [*(ReviewItem(None, why) for why in doubts), *review.items_to_review(c)]
+    review_items = [*(ReviewItem(None, why) for why in doubts), *review.items_to_review(c, links)]
 
     verdicts = {CRITERIA[criterion] for criterion, row in rows.items() if row.passed is False}
     if review_items:
@@ -75,7 +75,7 @@ def decide(c: Comparison, choice: Choice, suite: Suite, policy: PolicyUsed, link
         compare_url=links.runs(choice.baseline, choice.candidate),
         next_step="",
     )
-    result.next_step = _next_step(result, c, links, suite)
+    result.next_step = _next_step(result, c, choice, suite)
     return result
 
 
@@ -136,12 +136,15 @@ def _judge_sample(c: Comparison) -> list[Pair]:
     return [pair for pair in in_turn if pair][:JUDGE_SAMPLE_SIZE]
 
 
-def _next_step(result: Result, c: Comparison, links: Links, suite: Suite) -> str:
+def _next_step(result: Result, c: Comparison, choice: Choice, suite: Suite) -> str:
     if result.status == "ship":
         return "Merge, and watch these assertions in production."
     if result.status == "hold":
         return _hold_step(result)
     if result.status == "insufficient_evidence":
+        undecided = sum(pair.candidate.outcome == "undecided" for pair in c.pairs)
+        if len(c.compared) + undecided >= c.policy.min_items:
+            return f"The judge left {counted(undecided, 'item')} undecided. {FIX_THE_JUDGE}"
         more = counted(c.policy.min_items - len(c.compared), "more case")
         return f"Capture {more} with `opik-gate capture`, or lower min_items."
     if not result.review_items:
@@ -149,12 +152,13 @@ def _next_step(result: Result, c: Comparison, links: Links, suite: Suite) -> str
             "Check the judge's linked decisions, then earn judge_validated with "
             f"`opik-gate check-judge {shlex.quote(suite.name)}`."
         )
-    item_id = result.review_items[0].dataset_item_id
-    if item_id is None:
-        return f"Look into this first: {result.review_items[0].why}"
-    run = c.candidate.reading
-    trace = links.trace(run.run.project_id, run.items[item_id].telling_trial.trace_id)
-    return f"Review item {item_id} in its trace: {trace}"
+    first = result.review_items[0]
+    if first.trace_url:
+        return f"Review item {first.dataset_item_id} in its trace: {first.trace_url}"
+    # Such a doubt keeps the standing baseline where it is, so it may never clear by itself.
+    stuck = choice.standing and not choice.doubts
+    way_out = f" If that is as it should be, {accept_step(choice.candidate)}." if stuck else ""
+    return f"Look into this first: {first.why}{way_out}"
 
 
 def _hold_step(result: Result) -> str:

@@ -3,7 +3,6 @@
 import re
 from hashlib import sha256
 from typing import Any
-from uuid import UUID
 
 import httpx
 from opik import id_helpers
@@ -13,17 +12,21 @@ from opik_gate.concurrency import in_parallel
 from opik_gate.decision.runs import Suite
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import TRY_AGAIN, BadRead, Opik, Refused, rereading
-from opik_gate.opik_api.pages import equals, read_list
+from opik_gate.opik_api.pages import equals
 from opik_gate.opik_api.suites import look_up_suite
 
 REGRESSION_TAG = "regression"
 _FIRST_WITH_WRITE_LOCK = (2, 2, 8)
 
 
-def derived_id(suite: Suite, origin: str) -> str:
-    """Opik upserts by id, so retries and rivals write one item. It only checks the UUID version."""
-    bits = int.from_bytes(sha256(f"{suite.id}\n{origin}".encode()).digest()[:16])
-    return str(UUID(int=bits & ~(0xF << 76 | 0b11 << 62) | 7 << 76 | 0b10 << 62))
+def derived_id(suite: Suite, trace_id: str | None, description: str = "") -> str:
+    """Opik upserts by id, so retries and rivals write one item.
+
+    It must be a UUIDv7. Its time is the trace's, else the suite's, since Opik sorts items by it.
+    """
+    origin = trace_id or " ".join(description.casefold().split())
+    digest = sha256(f"{suite.id}\n{origin}".encode()).hexdigest()
+    return f"{(trace_id or suite.id)[:13]}-7{digest[:3]}-8{digest[3:6]}-{digest[6:18]}"
 
 
 def create_suite(opik: Opik, name: str, project: wire.Named) -> Suite:
@@ -43,14 +46,31 @@ def create_suite(opik: Opik, name: str, project: wire.Named) -> Suite:
     return rereading(create)
 
 
-def find_item(opik: Opik, suite: Suite, item_id: str, trace_id: str | None) -> wire.Item | None:
-    """Look in the latest version, by filter, so that the suite's size does not matter."""
-    filters = [equals("id", item_id)]
-    if trace_id:  # we keep the trace in the data; Opik's UI keeps it on the item
-        filters += [equals("data", trace_id, "source_trace_id"), equals("trace_id", trace_id)]
-    path = f"datasets/{suite.id}/items"
-    found = in_parallel(lambda one: read_list(opik, path, wire.Item, filters=[one]), filters)
-    return next((item for items in found for item in items), None)
+def item_of_trace(opik: Opik, suite: Suite, trace_id: str) -> wire.Item | None:
+    """We keep the trace in the item's data; Opik's UI keeps it on the item."""
+    filters = [equals("data", trace_id, "source_trace_id"), equals("trace_id", trace_id)]
+    filters.append(equals("id", derived_id(suite, trace_id)))  # whatever was edited out of it
+    found = in_parallel(lambda one: _find_item(opik, suite, one), filters)
+    return next((item for item in found if item), None)
+
+
+def item_by_id(opik: Opik, suite: Suite, item_id: str) -> wire.Item | None:
+    return _find_item(opik, suite, equals("id", item_id))
+
+
+def _find_item(opik: Opik, suite: Suite, filter: dict[str, str]) -> wire.Item | None:
+    """In the latest version, by filter, so that the suite's size does not matter."""
+
+    def look() -> wire.Item | None:
+        page = opik.get(
+            f"datasets/{suite.id}/items", wire.Page[wire.Item], filters=[filter], size=1
+        )
+        # Not the reverse: older servers count an `id` filter on another column, and say 0 of 1.
+        if page.total and not page.content:
+            raise BadRead("Opik counted an item that it did not send.", TRY_AGAIN)
+        return next(iter(page.content), None)
+
+    return rereading(look)
 
 
 def put_item(opik: Opik, suite: Suite, item: dict[str, Any]) -> None:

@@ -55,6 +55,11 @@ class SuiteReader:
     def app_figures(self, run: Run) -> Figures | None:
         return self._spans(run)[0]
 
+    def trace_figures(self, run: Run) -> Figures:
+        return self._once(
+            "models", run.id, lambda: spans.read_trace_figures(self.opik, self.read(run))
+        )
+
     def judge_model(self, run: Run) -> str | None:
         if isinstance(named := run.config.get("judge_model"), str) and named.strip():
             return named.strip()

@@ -7,17 +7,20 @@ where a broken stream just ends, and its large pages stay within 30 requests a m
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from opik_gate.concurrency import in_parallel
-from opik_gate.decision.runs import Figures, Reading, Trial
+from opik_gate.decision.runs import Figures, Reading, Trial, trace_figures
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import BadRead, Opik, rereading
 from opik_gate.opik_api.pages import equals, read_list
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 JUDGE_ROOTS = frozenset({"metrics_calculation", "task_span_metrics_calculation"})
@@ -30,6 +33,10 @@ _TIGHT_MS, _WIDE_MS = 1000, 600_000
 
 class SpansMissing(BadRead):
     """Some trials have spans and others lack them."""
+
+    def __init__(self, reason: str, next_step: str, run_id: str = "") -> None:
+        super().__init__(reason, next_step)
+        self.run_id = run_id
 
 
 class TraceSpans(Struct, gc=False):
@@ -47,21 +54,21 @@ class TraceSpans(Struct, gc=False):
 
 def read_app_figures(opik: Opik, reading: Reading) -> tuple[Figures | None, str | None]:
     """The figures, or None if the run logged no spans at all, and the judge model."""
-    trials = sorted(reading.trials, key=lambda trial: trial.trace_id)
-    project_id = _project_id(opik, reading)
+    trials = reading.trials
     if len(trials) > _TRIALS_PER_WINDOW:
         log.info("Reading the spans of %s trials of %s", f"{len(trials):,}", reading.run.name)
-    found = _read_windows(opik, project_id, trials, wide=False)
+    found = _read_windows(opik, reading, trials, _add_up)
 
     def complete() -> None:
         if short := [t for t in trials if _is_short(t, found.get(t.trace_id))]:
-            found.update(_read_windows(opik, project_id, short, wide=True))
+            found.update(_read_windows(opik, reading, short, _add_up, wide=True))
         short = [t for t in short if _is_short(t, found.get(t.trace_id))]
         if short and (found or any(trial.cost for trial in trials)):
             raise SpansMissing(
                 f"Opik lacks spans of {len(short):,} of the {len(trials):,} trials of "
                 f"{reading.run.label}, such as trace {short[0].trace_id}.",
                 "Run the suite again, or set `measure: trace` to measure whole traces.",
+                reading.run.id,
             )
 
     rereading(complete)
@@ -78,6 +85,19 @@ def read_app_figures(opik: Opik, reading: Reading) -> tuple[Figures | None, str 
         unpriced,
     )
     return figures, _judge_model(traces)
+
+
+def read_trace_figures(opik: Opik, reading: Reading) -> Figures:
+    """A trace's cost silently leaves out an unpriced model, so its model calls are still read."""
+
+    def calls(spans: list[wire.Span]) -> tuple[tuple[str, bool], ...]:
+        return tuple((span.model, bool(span.total_estimated_cost)) for span in spans if span.model)
+
+    found = _read_windows(opik, reading, reading.trials, calls, type="llm")
+    seen = {call for of_trace in found.values() for call in of_trace}
+    models = frozenset(model for model, _ in seen)
+    unpriced = frozenset(model for model in models if (model, True) not in seen)
+    return replace(trace_figures(reading), models=models, unpriced_models=unpriced)
 
 
 def read_judge_model(opik: Opik, reading: Reading) -> str | None:
@@ -100,20 +120,26 @@ def _project_id(opik: Opik, reading: Reading) -> str:
 
 
 def _read_windows(
-    opik: Opik, project_id: str, trials: list[Trial], wide: bool
-) -> dict[str, TraceSpans]:
+    opik: Opik,
+    reading: Reading,
+    trials: list[Trial],
+    add_up: Callable[[list[wire.Span]], T],
+    wide: bool = False,
+    **params: Any,
+) -> dict[str, T]:
     """The wide read is for stragglers: other hosts' clocks and sources, a judge after the trace."""
-    slack = _WIDE_MS if wide else _TIGHT_MS
+    slack, project_id = _WIDE_MS if wide else _TIGHT_MS, _project_id(opik, reading)
+    params["filters"] = None if wide else [equals("source", "experiment")]
+    trials = sorted(trials, key=lambda trial: trial.trace_id)
 
-    def window(part: list[Trial]) -> dict[str, TraceSpans]:
+    def window(part: list[Trial]) -> dict[str, T]:
         start = _started_ms(part[0])
         end = max(_started_ms(trial) + (trial.latency_ms or 0) for trial in part)
-        filters = None if wide else [equals("source", "experiment")]
         times = {"from_time": _iso(start - slack), "to_time": _iso(end + slack)}
         by_trace: dict[str, list[wire.Span]] = defaultdict(list)
-        for span in read_spans(opik, project_id, filters=filters, **times):
+        for span in read_spans(opik, project_id, **params, **times):
             by_trace[span.trace_id].append(span)
-        return {t.trace_id: _add_up(by_trace[t.trace_id]) for t in part if t.trace_id in by_trace}
+        return {t.trace_id: add_up(by_trace[t.trace_id]) for t in part if t.trace_id in by_trace}
 
     parts = (trials[i : i + _TRIALS_PER_WINDOW] for i in range(0, len(trials), _TRIALS_PER_WINDOW))
     return {id_: spans for part in in_parallel(window, parts, 2) for id_, spans in part.items()}

@@ -17,6 +17,7 @@ _JUDGE_FAILURE = re.compile(
 )
 # Opik swaps large images for a placeholder that holds the upload time.
 _ATTACHMENT = re.compile(rb"\[input-attachment-[\w.-]+\]")
+_SHORT_INPUT_BYTES = 1000
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -33,7 +34,8 @@ def to_item(row: wire.Item, version: wire.Version, subgroup_key: str | None) -> 
     frozen = [record.execution_policy for record in records if record.execution_policy]
     rules = frozen or [row.execution_policy or version.execution_policy or wire.ExecutionPolicy()]
     threshold = max(1, *[rule.pass_threshold for rule in rules])
-    all_passed = all(trial.outcome == "passed" for trial in trials)
+    data = _canonical(row.data)
+    needed = len(data) <= _SHORT_INPUT_BYTES or any(t.outcome != "passed" for t in trials)
     return Item(
         id=row.id,
         outcome=item_outcome(trials, threshold, scored=bool(assertions)),
@@ -41,10 +43,10 @@ def to_item(row: wire.Item, version: wire.Version, subgroup_key: str | None) -> 
         assertions=assertions,
         runs_per_item=max(threshold, *[rule.runs_per_item for rule in rules]),
         pass_threshold=threshold,
-        input=None if all_passed else row.data.get("input", row.data),
+        input=row.data.get("input", row.data) if needed else None,
         tags=parse_tags(row.data.get("tags")) | parse_tags(row.tags),
         subgroup=_subgroup(row.data.get(subgroup_key)) if subgroup_key else None,
-        stored_data=_digest(row.data) if row.data else None,
+        stored_data=_digest(data) if row.data else None,
         received_data=_received(records, row.data),
     )
 
@@ -90,12 +92,12 @@ def _received(records: list[wire.Trial], data: dict[str, Any]) -> int | None:
             given = msgspec.json.decode(record.input)
             if isinstance(given, dict) and "id" in given:
                 # The application may add keys of its own to the trace's input.
-                return _digest({key: given.get(key) for key in data} if data else given)
+                return _digest(_canonical({key: given.get(key) for key in data} if data else given))
     return None
 
 
-def _digest(value: Any) -> int:
-    return hash(_ATTACHMENT.sub(b"", _canonical(value)))
+def _digest(json: bytes) -> int:
+    return hash(_ATTACHMENT.sub(b"", json))
 
 
 def _subgroup(value: Any) -> str | None:

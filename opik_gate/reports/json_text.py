@@ -11,6 +11,8 @@ def as_data(result: msgspec.Struct) -> dict[str, Any]:
     for verdict in (data, *data.get("results", ())):
         for row in verdict.get("criteria", ()):
             del row["required"], row["found"]
+        for item in verdict.get("review_items", ()):
+            del item["input"], item["trace_url"]
     return data
 
 

@@ -39,6 +39,8 @@ def _what_changed(result: NightResult) -> list[str]:
         hours = int((datetime.now(UTC) - result.candidate.created_at).total_seconds() // 3600)
         age = counted(hours, "hour") if hours < 48 else counted(hours // 24, "day")
         changes.append(f"no new run (the last is {age} old)")
+    if result.first_night:
+        changes.append("first night, no standing baseline")
     if result.missed:
         changes.append(f"you missed: {result.missed.replace('_', ' ')}")
     return changes

@@ -45,7 +45,8 @@ class Message(Struct, frozen=True):
         if self.mentions:
             text = {"type": "mrkdwn", "text": self._mentions(), "verbatim": True}
             blocks.append({"type": "section", "text": text})  # type: ignore[dict-item]
-        return {"text": _inert(self.summary), "blocks": blocks}
+        # The mentions are here too, because this is the text of the notification.
+        return {"text": f"{_inert(self.summary)} {self._mentions()}".strip(), "blocks": blocks}
 
     def payload_without_blocks(self) -> dict[str, Any]:
         lines = ["".join(_inert(piece.text) for piece in line) for line in self.lines]

@@ -49,10 +49,13 @@ def summary(result: Result) -> str:
 def outline(result: Result, case_text: bool = True) -> Outline:
     """Without `case_text`, it holds no inputs and no judge's reasons: they quote customers."""
 
+    def name_of(one: Case | ReviewItem) -> str:
+        shown = case_text and one.input is not None and one_line(one.input)
+        return shown or f"item {one.dataset_item_id}"
+
     def case(one: Case, label: str = "") -> Entry:
         labels = [label, "safety" * one.safety, "flaky" * one.flaky]
-        shown = one_line(one.input) if case_text and one.input is not None else None
-        title = "".join(f"[{x}] " for x in labels if x) + (shown or f"item {one.dataset_item_id}")
+        title = "".join(f"[{x}] " for x in labels if x) + name_of(one)
         details = [f"Assertion: {one_line(one.assertion, 300)}"] if one.assertion else []
         if case_text and one.reason:
             details.append(f"Reason: {one_line(one.reason, 300)}")
@@ -63,8 +66,9 @@ def outline(result: Result, case_text: bool = True) -> Outline:
 
     def review(item: ReviewItem) -> Entry:
         why = JUDGE_FLIP if item.why.startswith(JUDGE_FLIP) and not case_text else item.why
-        about = f"Item {item.dataset_item_id}: " if item.dataset_item_id else ""
-        return Entry(about + one_line(why, 600))
+        if item.dataset_item_id is None:
+            return Entry(one_line(why, 600))
+        return Entry(name_of(item), [one_line(why, 600)], item.trace_url)
 
     step, _, url = result.next_step.rpartition(" ")
     ours = result.compare_url and url.split("/")[:4] == result.compare_url.split("/")[:4]

@@ -158,7 +158,10 @@ def list_items(store: Store, request: Request, id_: str) -> Json:
     items = _items(store.dataset(id_), request.query.get("version"), request.listed("filters"))
     if items is None:
         raise refuse(404, "Version not found")
-    return page(request, items, truncated if request.query.get("truncate") == "true" else dict)
+    reply = page(request, items, truncated if request.query.get("truncate") == "true" else dict)
+    # Older servers count an `id` filter against the row's id, which is not the item's.
+    by_id = any(one["field"] == "id" for one in request.listed("filters"))
+    return reply | {"total": 0} if by_id and store.server_version.startswith("2.1.") else reply
 
 
 @route("POST datasets/items/stream", anonymous=True)

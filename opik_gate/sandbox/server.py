@@ -132,7 +132,8 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         parsed = msgspec.json.decode(body) if body else None
         request = Request(self.command, url.path, dict(parse_qsl(url.query)), headers, parsed)
-        sandbox.requests.append(request)
+        if not request.path.endswith("/ping"):  # the SDK sends these in the background
+            sandbox.requests.append(request)
         time.sleep(sandbox.delay)
         fault = sandbox.fault or (lambda _, serve: serve())
         outcome = fault(request, lambda: sandbox.answer(request))

@@ -114,6 +114,7 @@ def list_spans(store: Store, request: Request) -> Json:
         first, last = (bisect_left(spans, bound, key=itemgetter("id")) for bound in bounds)
         spans = spans[first:last]
     found = matching(spans, request.listed("filters"), {"id", "name", "type", "source"})
+    found = [span for span in found if request.query.get("type") in (None, span.get("type"))]
     found.sort(key=lambda s: (s["trace_id"], s.get("parent_span_id", ""), s["id"]), reverse=True)
     exclude = set(request.listed("exclude"))
     return page(request, found, lambda span: _trimmed(span, request, exclude))

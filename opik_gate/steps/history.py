@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from opik_gate.concurrency import in_parallel
-from opik_gate.decision.blocked import Blocked, worth_retrying
+from opik_gate.decision.blocked import Blocked
 from opik_gate.decision.choice import RUN_THE_SUITE, eligible
 from opik_gate.decision.criteria import CRITERIA
 from opik_gate.decision.result import PolicyUsed, Result, Status, SuiteUsed, blocked
@@ -92,16 +92,16 @@ def _as_of(runs: list[Run], newest: Run) -> list[Run]:
         if run.accepted_at and run.accepted_at > then
         else run
         for run in runs
-        if (run.created_at, run.id) <= (then, newest.id)
+        if run.order <= newest.order
     ]
 
 
 def _night(plan: Plan, memory: Memory, run: Run) -> tuple[Result | None, Memory]:
     try:
         outcome, memory = verify_tonight(plan, memory, run.created_at)
-    except Blocked as error:
-        if worth_retrying(error) and not isinstance(error, SpansMissing):
-            raise  # today's outage is not what that night would have said
+    except (
+        SpansMissing
+    ) as error:  # any other outage is today's, not what that night would have said
         return blocked(error), memory
     return outcome if isinstance(outcome, Result) else None, memory
 
@@ -133,11 +133,16 @@ def _past_run(
         baseline_id=result.baseline.experiment_id if result and result.baseline else None,
         failed=result.failed if result else [],
         regressions=len(result.regressions) if result else 0,
-        reason=result.reason if result else None,
+        reason=_reason(result) if result else None,
         pass_rate=fmean(passes) if passes else None,
         latency_p90_ms=p90(latencies) if latencies else None,
         cost_per_trial=fmean(costs) if costs else None,
     )
+
+
+def _reason(result: Result) -> str | None:
+    doubts = result.review_items if result.status == "needs_review" else []
+    return doubts[0].why if doubts else result.reason
 
 
 def _past_items(readings: list[Reading]) -> list[PastItem]:

@@ -7,15 +7,25 @@ from hashlib import sha256
 from msgspec import Struct
 from msgspec.structs import replace
 
-from opik_gate.decision.blocked import Blocked, NoSuchName, NothingToVerify
+from opik_gate.decision.blocked import Blocked, NoSuchName, NothingToVerify, worth_retrying
+from opik_gate.decision.choice import accept_step
 from opik_gate.decision.night import Listed
 from opik_gate.decision.result import Result
 from opik_gate.decision.runs import Suite
-from opik_gate.decision.standing import Memory, advance, obey_acceptances
+from opik_gate.decision.standing import Memory, adopt, advance, obey_acceptances
 from opik_gate.opik_api.client import Opik, connect
+from opik_gate.opik_api.spans import SpansMissing
 from opik_gate.opik_api.suites import find_project, list_suites, no_such_suite
 from opik_gate.policy_file.load import LoadedPolicy
-from opik_gate.steps.verify import Plan, evaluate_criteria, plan_suite, read_items, wait_out_lag
+from opik_gate.steps.verify import (
+    Plan,
+    after_failure,
+    choose,
+    evaluate_criteria,
+    gather,
+    plan_suite,
+    wait_out_lag,
+)
 
 
 class Fleet(Struct, frozen=True):
@@ -60,15 +70,25 @@ def with_standing_baseline(plan: Plan, memory: Memory) -> tuple[Plan, Memory]:
 
 def verify_tonight(plan: Plan, before: Memory, now: datetime) -> tuple[Result | Listed, Memory]:
     """One suite's night, and the memory to keep. `history` replays the same function."""
-    plan, memory = with_standing_baseline(plan, before)
+    plan, marked = with_standing_baseline(plan, before)
+    memory, suite = marked, plan.reader.suite
     try:
         wait_out_lag(plan)
-        gathered = read_items(plan, now)
+        choice = choose(plan, now)
+        memory = adopt(memory, choice)
+        gathered = gather(plan, replace(choice, standing=memory.standing), now)
     except NothingToVerify as nothing:
-        listed = Listed(plan.reader.suite.name, nothing.reason)
-        return listed, replace(memory, status=None, since=None)
+        return Listed(suite.name, nothing.reason), replace(memory, status=None, since=None)
+    except Blocked as error:
+        if isinstance(error, SpansMissing) and error.run_id == memory.standing_id:
+            # Another run would not help: the baseline stays until someone replaces it.
+            error = Blocked(error.reason, f"To go on, {accept_step(choice.candidate)}.")
+        if worth_retrying(error):
+            raise
+        result = after_failure(error, suite.name, plan.policy, plan)
+        return result, advance(memory, result, None, now.date())
     result = evaluate_criteria(gathered)
     if before.standing is None:
-        taken = "the run tagged baseline" if memory.standing else "the run before the candidate"
+        taken = "the run tagged baseline" if marked.standing else "the run before the candidate"
         result.notes = [f"The nightly had no standing baseline for this suite, so it took {taken}."]
     return result, advance(memory, result, gathered.comparison, now.date())

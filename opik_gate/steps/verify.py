@@ -10,8 +10,9 @@ from opik_gate.decision.blocked import Blocked, as_blocked
 from opik_gate.decision.choice import Choice, Wanted, choose_runs, likely_pair
 from opik_gate.decision.comparability import check_comparable, check_same_judge
 from opik_gate.decision.comparison import Comparison, Side
+from opik_gate.decision.policy import Policy
 from opik_gate.decision.result import Result, SuiteUsed, blocked
-from opik_gate.decision.runs import VERDICT_KEY, Run, Suite, trace_figures
+from opik_gate.decision.runs import VERDICT_KEY, Figures, Reading, Run, Suite, trace_figures
 from opik_gate.decision.verdict import decide
 from opik_gate.opik_api.client import Opik, connect
 from opik_gate.opik_api.reader import SuiteReader
@@ -79,24 +80,36 @@ def wait_out_lag(plan: Plan) -> None:
     plan.reader.read_many(likely_pair(plan.runs, plan.wanted, plan.policy.rules))
 
 
-def read_items(plan: Plan, now: datetime | None = None) -> Gathered:
-    reader, policy, now = plan.reader, plan.policy.rules, now or datetime.now(UTC)
-    choice = choose_runs(plan.runs, plan.wanted, policy, reader.read, now)
-    pair = [choice.baseline, choice.candidate]
+def choose(plan: Plan, now: datetime) -> Choice:
+    return choose_runs(plan.runs, plan.wanted, plan.policy.rules, plan.reader.read, now)
+
+
+def read_items(plan: Plan) -> Gathered:
+    now = datetime.now(UTC)
+    return gather(plan, choose(plan, now), now)
+
+
+def gather(plan: Plan, choice: Choice, now: datetime) -> Gathered:
+    reader, policy, pair = plan.reader, plan.policy.rules, [choice.baseline, choice.candidate]
     baseline, candidate = readings = reader.read_many(pair)
     check_comparable(baseline, candidate, policy, choice.standing)
-
-    budgets = (policy.latency_p90_max_increase, policy.cost_per_item_max_increase)
-    by_app = policy.measure == "app" and any(budget is not False for budget in budgets)
-    figures = [f for f in in_parallel(reader.app_figures, pair if by_app else []) if f]
-    if len(figures) < len(pair):
-        figures = [trace_figures(reading) for reading in readings]
+    figures = _figures(reader, readings, policy)
     judges = in_parallel(reader.judge_model, pair)
     check_same_judge(judges[0], judges[1], choice.candidate, choice.standing)
-
     old, new = (Side(*side) for side in zip(readings, figures, judges, strict=True))
     older = reader.read_many(choice.older_runs)
     return Gathered(plan, choice, Comparison(old, new, older, policy, now.astimezone(UTC).date()))
+
+
+def _figures(reader: SuiteReader, readings: list[Reading], policy: Policy) -> list[Figures]:
+    runs, by_trace = [reading.run for reading in readings], list(map(trace_figures, readings))
+    cost_matters = policy.cost_per_item_max_increase is not False
+    if policy.measure == "trace":
+        return in_parallel(reader.trace_figures, runs) if cost_matters else by_trace
+    if not cost_matters and policy.latency_p90_max_increase is False:
+        return by_trace
+    by_app = [figures for figures in in_parallel(reader.app_figures, runs) if figures]
+    return by_app if len(by_app) == len(runs) else by_trace
 
 
 def evaluate_criteria(gathered: Gathered) -> Result:

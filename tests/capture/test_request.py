@@ -73,6 +73,7 @@ def test_a_quality_rating_is_refused(assertion):
     "assertion",
     [
         "Says 1 to 5 business days",
+        "Rate limits are given as 100 requests a minute",
         "The response is correct about the 30-day limit",
         "Gives the rate as 3 to 5%",
     ],

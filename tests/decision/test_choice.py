@@ -125,3 +125,33 @@ def test_a_failed_judge_blocks_when_named_or_when_too_few_runs_remain(suite, let
     runs = [suite.run(default=letter) for letter in letters]
     assert_blocked(verify(), "judge failed", "judge provider's API key")
     assert_blocked(verify(*runs), "judge failed", "judge provider's API key")
+
+
+def test_a_capture_and_a_retry_do_not_release_a_hold(suite):
+    suite.run(metadata={"git_sha": "good"}), suite.run({0: "F"}, metadata={"git_sha": "bad"})
+    assert verify("suite", "--record")["status"] == "hold"
+    suite.grow(1)
+    for _ in range(2):
+        suite.run({0: "F"}, metadata={"git_sha": "bad"})
+    assert verify()["status"] == "needs_review"
+
+
+def test_code_that_is_on_record_as_shipped_can_be_compared_with_itself(suite):
+    suite.run(metadata={"git_sha": "a"}), suite.run(metadata={"git_sha": "b"})
+    assert verify("suite", "--record")["status"] == "ship"
+    suite.grow(1)
+    suite.run(metadata={"git_sha": "b"}), suite.run(metadata={"git_sha": "b"})
+    assert verify()["status"] == "ship"
+
+
+def test_a_baseline_that_was_run_after_its_candidate_is_not_taken_for_a_fix(suite):
+    suite.run(metadata={"git_sha": "good"})
+    suite.grow(1)
+    bad, good = (
+        suite.run({0: "F"}, metadata={"git_sha": "bad"}),
+        suite.run(metadata={"git_sha": "good"}),
+    )
+    result = verify()
+    assert result["status"] == "needs_review"
+    assert f"opik-gate verify {good} {bad}" in result["next_step"]
+    assert verify(good, bad)["status"] == "hold"

@@ -33,7 +33,14 @@ def test_different_versions(suite):
     suite.grow(1)
     candidate = suite.run()
     assert_blocked(verify(), "baseline v1, candidate v2", "suite_growth: compare")
-    assert_blocked(verify(candidate, baseline), "baseline v2, candidate v1", "released code on v2")
+    assert_blocked(
+        verify(),
+        "",
+        f"released code on v2 as the baseline, then `opik-gate verify THAT_RUN_ID {candidate}`",
+    )
+    assert_blocked(
+        verify(candidate, baseline), "baseline v2, candidate v1", "Run the candidate on v2"
+    )
 
 
 @cases(("item", "status"), [({}, "ship"), (SAFETY, "needs_review")])

@@ -323,3 +323,29 @@ def test_trials_decide_an_item_only_when_the_unjudged_could_not_change_it(
     suite = SeededSuite(sandbox, trials=3)
     suite.run({0: baseline}), suite.run({0: candidate})
     assert verify(latency_p90_max_increase="off")["status"] == status
+
+
+def test_an_unpriced_model_is_noticed_when_measuring_by_trace(sandbox, suite):
+    suite.run()
+    for trace in suite.traces(suite.run(model="home-made")):
+        del list(sandbox.store.spans[trace].values())[1]["total_estimated_cost"]
+    assert "home-made" in verify(measure="trace")["review_items"][0]["why"]
+
+
+@cases(("unmeasured", "status"), [(6, "ship"), (7, "needs_review")])
+def test_a_cost_that_is_mostly_unmeasured_is_no_pass(sandbox, suite, unmeasured, status):
+    suite.run()
+    for trace in suite.traces(suite.run())[:unmeasured]:
+        del list(sandbox.store.spans[trace].values())[1]["total_estimated_cost"]
+    assert verify()["status"] == status
+
+
+def test_a_safety_item_that_cannot_be_compared_is_shown(sandbox):
+    suite = SeededSuite(sandbox, items=[SAFETY | {"evaluators": []}] + [{}] * 10)
+    suite.run(), suite.run()
+    assert row(verify(), "safety")["note"] == "1 safety item could not be compared."
+
+
+def test_when_the_judge_is_why_too_few_were_compared_the_next_step_says_so(suite):
+    suite.run({0: "C"}), suite.run({0: "C"}, default="U")
+    assert "11 items undecided" in verify()["next_step"]

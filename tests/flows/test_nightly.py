@@ -60,6 +60,7 @@ def test_a_team_lives_with_the_gate_night_after_night(sandbox, suite, night):
     )
     assert "no standing baseline" in tonight["results"][0]["notes"][0]
     assert "Nightly gate: 1 ship" in digest
+    assert "no standing baseline" in digest
 
     main({0: "F"})  # a regression
     tonight, [digest, details] = night()
@@ -131,7 +132,7 @@ def test_a_judge_that_misses_the_held_item_does_not_release_the_hold(suite, nigh
     good = suite.run()
     for letter, status in (("F", "hold"), ("U", "needs_review"), ("F", "hold")):
         suite.run({0: letter})
-        assert outcome(night()[0])[::2] == (status, good)
+        assert outcome(night()[0]) == (status, "new", good)
 
 
 def test_a_doubt_about_a_whole_run_keeps_the_baseline(suite, night):
@@ -296,3 +297,41 @@ def test_history_says_what_the_nightly_said(sandbox, suite, night):
     replayed = as_json("history", "suite")["runs"][1:]
     assert [(run["status"], run["baseline_id"]) for run in replayed] == said
     assert {status for status, _ in said} == {"ship", "hold", "needs_review", "blocked"}
+
+
+def test_a_first_night_that_blocks_still_keeps_its_baseline(suite, night):
+    suite.run()
+    suite.grow(1)
+    for _ in range(2):
+        newest = suite.run({0: "F"})
+        assert_blocked(night()[0]["results"][0], "suite versions", f"accept {newest}")
+
+
+def test_a_rerun_in_doubt_does_not_become_the_baseline_overnight(suite, night):
+    suite.run(metadata={"git_sha": "good"})
+    suite.grow(1)
+    for _ in range(2):
+        suite.run({0: "F"}, metadata={"git_sha": "bad"})
+    assert [night()[0]["status"] for _ in range(2)] == ["needs_review"] * 2
+
+
+def test_a_new_crash_without_assertions_does_not_clear_overnight(sandbox, night):
+    suite = SeededSuite(sandbox, items=[{"evaluators": []}] + [{}] * 10)
+    suite.run()
+    for _ in range(2):
+        suite.run({0: "C"})
+        assert night()[0]["status"] == "needs_review"
+
+
+def test_deleting_the_held_run_leaves_the_baseline_standing(sandbox, suite, night):
+    suite.run(), (bad := suite.run({0: "F"}))
+    night()
+    del sandbox.store.experiments[bad]
+    sandbox.store.cache.clear()
+    assert "is the standing baseline" in night()[0]["listed"][0]["why"]
+
+
+def test_a_damaged_baseline_has_a_way_out(sandbox, suite, night):
+    del sandbox.store.spans[suite.traces(suite.run())[0]]
+    newest = suite.run()
+    assert_blocked(night()[0]["results"][0], "lacks spans", f"accept {newest}")

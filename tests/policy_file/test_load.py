@@ -78,6 +78,7 @@ def test_off_is_never_zero(typed, read):
         ("judge_validated: maybe", "boolean"),
         ("safety_tags: [“safety”]", "curly quotes"),
         ("safety_tags: safety; pii", "commas"),
+        ("safety_tags: safety pii", "commas"),
         ("safety_tags:\n  - risk: high", "quote a tag"),
         ("slack_mention: '@here'", "Slack ids"),
         ("waivers:\n- {item: a, reason: b, owner: c}", "line 2, waivers.0.expires is missing"),

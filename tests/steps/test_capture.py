@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from opik_gate.capture.request import Request
+from opik_gate.decision.runs import Suite
+from opik_gate.opik_api.items import derived_id
 from opik_gate.sandbox.seed import SeededSuite, production_trace
 from opik_gate.sandbox.store import iso, new_id
 from opik_gate.sandbox.web import invalid
@@ -337,3 +339,46 @@ def test_a_capture_that_calls_no_model_imports_neither_litellm_nor_prefect(trace
         imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
         assert status.upper() in run.stdout
         assert imported & {"opik", "litellm", "prefect"} == {"opik"}
+
+
+@cases("version", ["2.1.24", "2.2.122"])
+def test_a_repeated_description_exists_even_once_a_trace_matches_it(sandbox, trace, version):
+    sandbox.store.server_version = version
+    first = capture("it gave legal advice", *UNPROVEN, "--input", "can I sue?")
+    production_trace(sandbox, "legal advice, please", "Sue them")
+    again = capture("it gave legal advice", *UNPROVEN, "--input", "may I sue?")
+    assert (first["status"], again["status"], again["item"]) == (
+        "captured",
+        "exists",
+        first["item"],
+    )
+    assert "--input" in again["notes"][0]
+
+
+def test_a_test_runs_trace_is_of_an_item_that_exists(sandbox):
+    suite = SeededSuite(sandbox, SUITE)
+    result = capture(suite.traces(suite.run({3: "F"}), 3)[0])
+    assert (result["status"], result["item"]["id"]) == ("exists", suite.item_ids[3])
+
+
+@cases(
+    ("output", "expected"),
+    [
+        ({"id": "c", "choices": [{"message": {"content": "4"}}]}, "4"),
+        ({"output": {"a": 1, "b": 2}}, '{"b": 2, "a": 1}'),
+    ],
+)
+def test_an_output_that_is_already_the_expected_one_proves_nothing(sandbox, output, expected):
+    trace = production_trace(sandbox, "question", output)
+    assert_blocked(capture(trace, "--expected-output", expected), "already equals")
+
+
+def test_an_items_id_is_fixed_by_its_suite_and_its_origin():
+    suite = Suite("01a2d563-0bd2-721a-81b4-acd48855cdfe", SUITE)
+    assert (
+        derived_id(suite, "01a2d563-18da-7fc0-943e-f9c860e053a2")
+        == "01a2d563-18da-7f56-8ae8-a666661aed96"
+    )
+    assert (
+        derived_id(suite, None, "It gave  legal advice") == "01a2d563-0bd2-7470-8a78-7b0a1dc7c206"
+    )

@@ -11,7 +11,7 @@ from opik_gate.decision.blocked import Blocked, NoSuchName
 from opik_gate.decision.runs import Suite
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik, connect
-from opik_gate.opik_api.items import REGRESSION_TAG, derived_id, find_item
+from opik_gate.opik_api.items import REGRESSION_TAG, derived_id, item_by_id, item_of_trace
 from opik_gate.opik_api.suites import find_project, list_suites, look_up_suite
 from opik_gate.opik_api.traces import entrypoint, get_trace, recent_traces
 
@@ -38,7 +38,15 @@ class Case(Struct, kw_only=True):
         return _recorded(self.trace.output) if self.trace else None
 
     def item_id(self, suite: Suite) -> str:
-        return derived_id(suite, self.trace_id or " ".join(self.description.casefold().split()))
+        return derived_id(suite, self.trace_id, self.description)
+
+    def stored_in(self, suite: Suite) -> wire.Item | None:
+        if self.trace is None:
+            return item_by_id(self.opik, suite, self.item_id(suite))
+        given = _recorded(self.trace.input) if self.trace.name == "evaluation_task" else None
+        # A test run's trace is of an item that the suite may well hold.
+        tested = isinstance(given, dict) and item_by_id(self.opik, suite, str(given.get("id")))
+        return tested or item_of_trace(self.opik, suite, self.trace.id)
 
 
 def find_case(request: Request) -> Case:
@@ -47,8 +55,10 @@ def find_case(request: Request) -> Case:
     trace_id = trace_id_in(request.failure)
     case = _from_trace(opik, request, trace_id) if trace_id else _from_description(opik, request)
     case.suite_name, case.suite = _suite_for(opik, request.suite.strip(), case.project)
-    if case.suite:
-        case.existing = find_item(opik, case.suite, case.item_id(case.suite), case.trace_id)
+    case.existing = case.stored_in(case.suite) if case.suite else None
+    # Only now, so that a repeated description finds its item even if a trace matches it today.
+    if not (trace_id or case.existing) and _match_a_trace(case) and case.suite:
+        case.existing = case.stored_in(case.suite)
     if not case.existing:
         case.input = _input(case)
         case.entrypoint = entrypoint(opik, case.trace) if case.trace else None
@@ -72,13 +82,15 @@ def _from_description(opik: Opik, request: Request) -> Case:
     else:
         configured = opik.find("projects/retrieve", wire.Named, {"name": opik.default_project})
         project = configured or wire.Named("", opik.default_project)
-    case = Case(opik=opik, request=request, project=project, description=request.failure.strip())
-    if project.id and (match := best_match(case.description, recent_traces(opik, project.id))):
-        case.trace = get_trace(opik, match[0].id)
-        case.notes.append(match[1])
-    else:
-        case.notes.append(f"No recent trace of '{project.name}' matches the description.")
-    return case
+    return Case(opik=opik, request=request, project=project, description=request.failure.strip())
+
+
+def _match_a_trace(case: Case) -> bool:
+    recent = recent_traces(case.opik, case.project.id) if case.project.id else []
+    if match := best_match(case.description, recent):
+        case.trace = get_trace(case.opik, match[0].id)
+    case.notes.append(match[1] if match else f"No recent trace of '{case.project.name}' matches.")
+    return bool(match)
 
 
 def _suite_for(opik: Opik, named: str, project: wire.Named) -> tuple[str, Suite | None]:

@@ -1,13 +1,12 @@
 """Get the assertions, and show that the bad output fails them."""
 
-from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from opik_gate.capture.assertions import answer_in, check_assertions, exact_assertion
+from opik_gate.capture.assertions import check_assertions, exact_assertion, gives_exactly
 from opik_gate.capture.model import Draft, Model
 from opik_gate.capture.result import Proof
 from opik_gate.decision.blocked import Blocked
@@ -63,7 +62,7 @@ def prove(case: Case, test: Test) -> Test:
         why = "--no-proof was given" if request.no_proof else "there is no output to judge"
         return replace(test, proof_note=f"Unproven: {why}.")
     if test.origin == "exact":
-        if _is_exactly(output, request.expected_output):
+        if gives_exactly(output, request.expected_output):
             raise Blocked("The trace's output already equals --expected-output.", _SAY_WHAT)
         return replace(test, proof="fails_on_trace")
     if model.missing_key:
@@ -113,14 +112,6 @@ def _facts(case: Case, rejected: dict[str, str]) -> dict[str, Any]:
         "expected": case.request.expected or case.request.expected_output,
         "rejected_drafts": rejected,
     }
-
-
-def _is_exactly(output: Any, expected: str) -> bool:
-    answers = [answer_in(output), *(output.values() if isinstance(output, dict) else ())]
-    with suppress(ValueError):  # the expected output may be JSON text
-        if (parsed := msgspec.json.decode(expected)) == output or parsed in answers:
-            return True
-    return any(isinstance(text, str) and text.strip() == expected.strip() for text in answers)
 
 
 def _no_input(why: str) -> Blocked:

@@ -27,7 +27,7 @@ def store(case: Case, test: Test) -> Suite | None:
     if case.request.dry_run:
         return None
     suite = case.suite or items.create_suite(case.opik, case.suite_name, case.project)
-    if not _stored(case, suite):  # a retry, or a rival, may have written it by now
+    if not case.stored_in(suite):  # a retry, or a rival, may have written it by now
         items.put_item(case.opik, suite, _item(case, test, case.item_id(suite)))
     return suite
 
@@ -41,7 +41,7 @@ def read_back(case: Case, test: Test, suite: Suite | None) -> Capture:
     for _ in range(_INSERTS):
         if not settles_at_once:
             time.sleep(PAUSE_SECONDS)
-        if stored := _stored(case, suite):
+        if stored := case.stored_in(suite):
             if _assertions(stored) != test.assertions:  # a rival won, and our proof is not of it
                 return _result("exists", case, suite, stored, None, _not_applied(case, stored))
             return _result("captured", case, suite, stored, test, notes)
@@ -54,10 +54,6 @@ def already_captured(case: Case) -> Capture | None:
         return None
     notes = [*case.notes, *_not_applied(case, case.existing)]
     return _result("exists", case, case.suite, case.existing, None, notes)
-
-
-def _stored(case: Case, suite: Suite) -> wire.Item | None:
-    return items.find_item(case.opik, suite, case.item_id(suite), case.trace_id)
 
 
 def _item(case: Case, test: Test, item_id: str) -> dict[str, Any]:
@@ -97,7 +93,10 @@ def _not_applied(case: Case, item: wire.Item) -> list[str]:
         "tags": not parse_tags(request.tags) <= parse_tags([data.get("tags"), item.tags]),
         "fields": any(data.get(k) != v for k, v in parse_fields(request.fields).items()),
         "assertions": not set(request.assertions) <= set(_assertions(item)),
-        "expected output": request.expected_output not in ("", data.get("expected_output")),
+        "--input": request.input not in ("", data.get("input")),
+        "--expected": request.expected.strip().casefold()
+        not in " ".join(_assertions(item)).casefold(),
+        "--expected-output": request.expected_output not in ("", data.get("expected_output")),
         "--intermittent": request.intermittent and item.execution_policy is None,
     }
     names = ", ".join(name for name, different in differs.items() if different)
