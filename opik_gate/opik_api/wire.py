@@ -46,7 +46,6 @@ class Experiment(Record):
     project_id: str | None = None
     type: str = "regular"
     status: str = "completed"
-    optimization_id: str | None = None
     metadata: Raw = NULL
     tags: list[str] | None = None
     prompt_versions: list[PromptVersion] | None = None

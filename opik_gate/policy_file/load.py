@@ -118,5 +118,7 @@ def _problem(key: str, error: ErrorDetails) -> str:
     message = error["msg"].removeprefix("Value error, ")
     if error["type"] in ("model_type", "dict_type"):
         message = "expected `key: value` lines under it"
+    if error["type"].startswith("date_"):
+        message = "expected a date written as 2030-12-31"
     value = shorten(str(error["input"])[:200], 60, placeholder="…")
     return f"{key} cannot be '{value}': {message[0].lower()}{message[1:]}"

@@ -4,12 +4,20 @@ Scalars stay text, for the model to interpret: YAML alone reads `010` as 8 and t
 false, and lets a repeated key silently win.
 """
 
+import re
 from typing import Any
 
 import yaml
 
 MAX_DEPTH = 16
 MAX_VALUES = 50_000  # counted with every alias expanded
+
+_USUAL_CAUSES = {
+    rb"```": "remove the Markdown code fence",
+    rb"\xc2\xa0": "replace its no-break spaces with plain ones",
+    rb"(?m)^ *\t": "indent with spaces, not tabs",
+    rb"(?m)^ *\*": "quote text that starts with *",
+}
 
 KeyPath = tuple[str | int, ...]
 
@@ -28,8 +36,9 @@ def read_yaml(text: bytes) -> tuple[Any, dict[KeyPath, int]]:
         ) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "; indent with spaces, not tabs" if b"\t" in text else ""
-        hint = "; quote text that starts with *" if "alias" in (error.context or "") else hint
+        hint = next(
+            (f"; {fix}" for sign, fix in _USUAL_CAUSES.items() if re.search(sign, text)), ""
+        )
         raise YamlError(f"line {line} is not valid YAML: {error.problem}{hint}") from None
 
 

@@ -57,3 +57,18 @@ def test_colour_on_a_terminal(suite, no_color, coloured):
     subprocess.run([BIN / "opik-gate", "verify", "suite"], stdout=terminal, env=env, check=True)
     assert (b"32m" in os.read(screen, 10_000)) == coloured
     os.close(screen), os.close(terminal)
+
+
+def test_the_nightly_needs_no_prefect_server_and_prints_no_traceback(suite, tmp_path):
+    suite.run(), suite.run({0: "F"})
+    env = {name: value for name, value in os.environ.items() if "LOGGING" not in name}
+    run = subprocess.run(
+        [BIN / "opik-gate", "nightly", "--suite", "suite", "--suite", "gone", "--format", "json"],
+        capture_output=True,
+        text=True,
+        env=env | {"PREFECT_HOME": str(tmp_path / "home")},
+    )
+    statuses = [result["status"] for result in json.loads(run.stdout)["results"]]
+    assert (run.returncode, statuses) == (5, ["blocked", "hold"])
+    assert "Gated suite: hold" in run.stderr
+    assert "opik_gate/" not in run.stderr
