@@ -42,8 +42,8 @@ def markdown(outline: Outline) -> str:
     if outline.link:
         blocks.append(_link(*outline.link).strip())
     if outline.next_step:
-        step = _with_commands(outline.next_step)
-        blocks.append(f"**Next:** {step}{_link('open', outline.next_url)}")
+        step = _with_commands(outline.next_step.removesuffix(":"))
+        blocks.append(f"**Next:**{_link(step, outline.next_url) or f' {step}'}")
     return "\n\n".join(block for block in blocks if block) + "\n"
 
 

@@ -14,7 +14,7 @@ def counts(night: Night) -> str:
     tally = Counter(result.status for result in night.results)
     parts = [f"{tally[s]} {s.replace('_', ' ')}" for s in WORST_FIRST if tally[s]]
     parts += [f"{len(night.listed)} listed"] * bool(night.listed)
-    return ", ".join(parts) or "the gate could not run"
+    return ", ".join(parts) or "blocked, the gate could not run"
 
 
 def line(result: NightResult) -> str:
@@ -46,15 +46,15 @@ def _what_changed(result: NightResult) -> list[str]:
     return changes
 
 
+def _entry(result: NightResult) -> Entry:
+    whole = verdict.outline(result)
+    details = [*result.notes, *[f"Next: {whole.next_step}"] * (result.status != "ship")]
+    title = f"{verdict.suite_name(result)}: {line(result)}"
+    return Entry(title, details, whole.next_url or result.compare_url)
+
+
 def outline(night: Night) -> Outline:
-    suites = [
-        Entry(
-            f"{verdict.suite_name(result)}: {line(result)}",
-            [*result.notes, *[f"Next: {result.next_step}"] * (result.status != "ship")],
-            result.compare_url,
-        )
-        for result in night.results
-    ]
+    suites = [_entry(result) for result in night.results]
     listed = [Entry(one_line(f"{one.suite}: {one.why}", 300)) for one in night.listed]
     kinds = {"Suites": suites, "Listed only": listed}
     slack = {

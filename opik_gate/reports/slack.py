@@ -119,8 +119,8 @@ def details(result: Result) -> Message:
         head += [[Piece(f"      {one_line(note, 200)}")]] * (bool(note) and mark != "pass")
     foot: list[Line] = [[], *([Piece(one_line(note, 200))] for note in outline.notes)]
     foot += [[Piece("Compare the runs in Opik", outline.link[1])]] if outline.link else []
-    foot += [[Piece("Next: ", bold=True), Piece(f"{one_line(outline.next_step, 500)} ")]]
-    foot[-1] += [Piece("open", outline.next_url)] if outline.next_url else []
+    step = one_line(outline.next_step.removesuffix(":"), 500)
+    foot += [[Piece("Next: ", bold=True), Piece(step, outline.next_url)]]
 
     def message(most: int) -> Message:
         body: list[Line] = []

@@ -142,7 +142,9 @@ def _past_run(
 
 def _reason(result: Result) -> str | None:
     doubts = result.review_items if result.status == "needs_review" else []
-    return doubts[0].why if doubts else result.reason
+    if not doubts:
+        return result.reason
+    return doubts[0].why if doubts[0].dataset_item_id is None else f"{len(doubts)} to review"
 
 
 def _past_items(readings: list[Reading]) -> list[PastItem]:
