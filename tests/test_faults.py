@@ -115,8 +115,11 @@ def kind(request):
     return request.method, path, request.query.get("page"), request.query.get("size")
 
 
+@pytest.mark.parametrize("lasting", [False, True], ids=["once", "lasting"])
 @pytest.mark.parametrize("job", [verify_job, accept_job, capture_job, nightly_job])
-def test_a_fault_never_changes_the_result(job, sandbox, webhook, monkeypatch, all_faults, request):
+def test_a_fault_never_changes_the_result(
+    job, lasting, sandbox, webhook, monkeypatch, all_faults, request
+):
     if job is nightly_job:
         request.getfixturevalue("prefect")
     monkeypatch.setenv("OPIK_GATE_TIMEOUT", str(TIMEOUT))
@@ -137,21 +140,20 @@ def test_a_fault_never_changes_the_result(job, sandbox, webhook, monkeypatch, al
     assert right != "blocked"
     requests = Counter(map(kind, sandbox.requests))
     cases = [
-        (target, nth, name, lasting)
+        (target, nth, name)
         for target, count in sorted(requests.items(), key=str)
         for nth in range(count)
         for name in FAULTS
-        for lasting in (False, True)
         if target[2] or "page" not in name
     ]
     if not all_faults:
-        quick = [case for case in cases if case[2:] != ("timeout", True)]
-        cases = random.Random(7).sample(quick, 8 if job is nightly_job else 30)
-    for target, nth, name, lasting in cases:
+        quick = [case for case in cases if not (lasting and case[2] == "timeout")]
+        cases = random.Random(lasting).sample(quick, 4 if job is nightly_job else 15)
+    for target, nth, name in cases:
         seen, hits = [], []
 
-        def fault(request, serve, case=(target, nth, name, lasting), seen=seen, hits=hits):
-            target, nth, name, lasting = case
+        def fault(request, serve, case=(target, nth, name), seen=seen, hits=hits):
+            target, nth, name = case
             if kind(request) == target:
                 seen.append(request)
                 if len(seen) == nth + 1 or (lasting and len(seen) > nth):

@@ -36,6 +36,7 @@ class SuiteReader:
     def read_many(self, runs: Sequence[Run]) -> list[Reading]:
         pending = [run for run in runs if run.id not in self._readings]
         latest: dict[str, Reading | None] = {}
+        in_parallel(self._version, {run.version for run in pending})  # most runs share theirs
         while pending:
             began = datetime.now(UTC)
             latest |= zip((r.id for r in pending), in_parallel(self._try, pending), strict=True)
@@ -112,7 +113,7 @@ class SuiteReader:
         return max(times, default=run.created_at)
 
     def _read_now(self, run: Run) -> Reading:
-        version = self._once("version", run.version, lambda: self._version(run.version))
+        version = self._version(run.version)
         if version.items_total >= 2000:
             log.info("Reading %s items of %s", f"{version.items_total:,}", run.name)
         return rereading(lambda: self._read_rows(run, version))
@@ -146,6 +147,9 @@ class SuiteReader:
         return Reading(run, items, frozenset(not_run), True in by_server)
 
     def _version(self, name: str | None) -> wire.Version:
+        return self._once("version", name, lambda: self._fetch_version(name))
+
+    def _fetch_version(self, name: str | None) -> wire.Version:
         path = f"datasets/{self.suite.id}/versions"
         if name:
             found = self.opik.find(f"{path}/retrieve", wire.Version, {"version_name": name})
