@@ -23,9 +23,8 @@ def task_runs(prefect, state, count):
     of_run = FlowRunFilter(id={"any_": [state.state_details.flow_run_id]})
 
     def finished():
-        runs = [
-            run for run in prefect.read_task_runs(flow_run_filter=of_run) if run.state.is_final()
-        ]
+        recorded = prefect.read_task_runs(flow_run_filter=of_run)
+        runs = [run for run in recorded if run.state_type in ("COMPLETED", "FAILED")]
         return len(runs) >= count and {run.name.rpartition("-")[0]: run for run in runs}
 
     return until(finished)
