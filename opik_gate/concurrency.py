@@ -17,4 +17,4 @@ def in_parallel(work: Callable[[T], R], inputs: Iterable[T], threads: int = 3) -
         futures = [pool.submit(copy_context().run, work, one) for one in inputs]
         return [future.result() for future in futures]
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(cancel_futures=True)  # and wait, so that no read outlives its caller
