@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+TREE := $(VENV)/lint
 
 .PHONY: install demo test test-live lint format bench
 
@@ -23,11 +24,13 @@ test: $(READY)
 test-live: $(READY)
 	OPIK_GATE_TEST_LIVE=1 $(BIN)/pytest -m contract $(ARGS)
 
+# mypy and import-linter follow folders, so they get a copy that is laid out as it is installed.
 lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	rm -rf $(TREE)/opik_gate && mkdir -p $(TREE)
+	cp -Rp opik_gate pyproject.toml $(TREE) && cp -Rp flows tasks deployments $(TREE)/opik_gate
+	cd $(TREE) && $(abspath $(BIN))/mypy && $(abspath $(BIN))/lint-imports
 
 format: $(READY)
 	$(BIN)/ruff check --fix-only .

@@ -7,10 +7,11 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from opik_gate.deployments.local_server import local_server
+
 from benchmarks import commands, verify
 from benchmarks.noisy_judge import noisy_judge
 from benchmarks.timing import Scoreboard
-from opik_gate.deployments.local_server import local_server
 from opik_gate.sandbox.environment import isolate
 from opik_gate.sandbox.server import Sandbox
 from opik_gate.sandbox.slack import WEBHOOK_PATH

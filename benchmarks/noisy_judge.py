@@ -10,12 +10,12 @@ from datetime import UTC, datetime, timedelta
 from benchmarks.timing import HERE, Scoreboard
 from opik_gate.decision.choice import Wanted, choose_runs
 from opik_gate.decision.comparison import Comparison, Side
-from opik_gate.decision.links import Links
 from opik_gate.decision.runs import Item, Reading, Run, Suite, Trial, trace_figures
-from opik_gate.decision.standing import Memory, adopt, advance
 from opik_gate.decision.verdict import decide
-from opik_gate.policy_file.load import LoadedPolicy, parse_policy
+from opik_gate.opik_api.links import Links
+from opik_gate.policy.load import LoadedPolicy, parse_policy
 from opik_gate.sandbox.server import Sandbox
+from opik_gate.slack.news import Memory, adopt, advance
 
 ITEMS, ALWAYS_FAILING, JUDGE_ERROR, DROP = 500, 25, 0.01, 15
 MONTHS, NIGHTS = 40, 30

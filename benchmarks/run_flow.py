@@ -3,7 +3,8 @@
 import sys
 
 from opik_gate.flows.verify import verify
-from opik_gate.reports.json_text import json_text
 from opik_gate.tasks.publish import result_of
+
+from opik_gate.reports.json_text import json_text
 
 print(json_text(result_of(verify(sys.argv[1], return_state=True))))

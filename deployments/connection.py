@@ -3,7 +3,7 @@
 from prefect import get_client
 from prefect.settings import get_current_settings
 
-from opik_gate.decision.blocked import Blocked
+from opik_gate.errors import Blocked
 from opik_gate.secrets import redact
 
 

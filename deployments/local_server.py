@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx
 
-from opik_gate.decision.blocked import Blocked
+from opik_gate.errors import Blocked
 
 _START_SECONDS = 180
 

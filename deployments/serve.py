@@ -6,6 +6,9 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 import prefect
+from opik_gate.deployments.catalog import deployments
+from opik_gate.deployments.connection import check_prefect
+from opik_gate.deployments.local_server import local_server
 from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
@@ -16,11 +19,8 @@ from prefect.settings import (
 )
 from prefect.types.entrypoint import EntrypointType
 
-from opik_gate.decision.blocked import Blocked
-from opik_gate.deployments.catalog import deployments
-from opik_gate.deployments.connection import check_prefect
-from opik_gate.deployments.local_server import local_server
-from opik_gate.policy_file.load import load_policy
+from opik_gate.errors import Blocked
+from opik_gate.policy.load import load_policy
 
 log = logging.getLogger(__name__)
 

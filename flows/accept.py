@@ -1,13 +1,13 @@
 from typing import Any
 
-from prefect import flow
-from prefect.client.schemas.objects import State
-
-from opik_gate.reports.acceptance import outline
-from opik_gate.steps.accept import not_accepted
 from opik_gate.tasks.accept import accept_run
 from opik_gate.tasks.publish import final_state, run_name
 from opik_gate.tasks.secrets import secrets_from_blocks
+from prefect import flow
+from prefect.client.schemas.objects import State
+
+from opik_gate.accepting.report import outline
+from opik_gate.accepting.steps import not_accepted
 
 
 @flow(flow_run_name=run_name("accept", "experiment_id"), persist_result=False)

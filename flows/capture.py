@@ -1,15 +1,15 @@
 from typing import Any
 
-from prefect import flow
-from prefect.client.schemas.objects import State
-
-from opik_gate.capture.model import Model
-from opik_gate.capture.request import Request
-from opik_gate.capture.result import not_captured
-from opik_gate.reports.capture import outline
 from opik_gate.tasks import capture as tasks
 from opik_gate.tasks.publish import final_state, publish_report, run_name
 from opik_gate.tasks.secrets import secrets_from_blocks
+from prefect import flow
+from prefect.client.schemas.objects import State
+
+from opik_gate.capturing.model import Model
+from opik_gate.capturing.report import outline
+from opik_gate.capturing.request import Request
+from opik_gate.capturing.result import not_captured
 
 
 @flow(flow_run_name=run_name("capture", "failure"), persist_result=False)

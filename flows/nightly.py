@@ -1,20 +1,20 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from prefect import flow
-from prefect.client.schemas.objects import State
-from prefect.states import Completed
-from prefect.task_runners import ThreadPoolTaskRunner
-
-from opik_gate.decision.night import Audience, Listed, NightResult, could_not_run, night_of
-from opik_gate.reports.night import outline
-from opik_gate.slack.delivery import SECRETS, Slack
 from opik_gate.tasks import nightly as tasks
 from opik_gate.tasks.notify import notify_night
 from opik_gate.tasks.publish import final_state, publish_report
 from opik_gate.tasks.schedule import one_at_a_time, overtaken
 from opik_gate.tasks.secrets import secrets_from_blocks
 from opik_gate.tasks.verify import load_policy
+from prefect import flow
+from prefect.client.schemas.objects import State
+from prefect.states import Completed
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from opik_gate.nightly.report import outline
+from opik_gate.nightly.result import Audience, Listed, NightResult, could_not_run, night_of
+from opik_gate.slack.delivery import SECRETS, Slack
 
 SUITES_AT_ONCE = 6
 

@@ -1,15 +1,15 @@
 from typing import Any
 
-from prefect import flow
-from prefect.client.schemas.objects import State
-
-from opik_gate.reports.verdict import outline
-from opik_gate.slack.delivery import SECRETS
-from opik_gate.steps.verify import Request, after_failure
 from opik_gate.tasks import verify as tasks
 from opik_gate.tasks.notify import notify_verdict
 from opik_gate.tasks.publish import final_state, publish_verdict, run_name
 from opik_gate.tasks.secrets import secrets_from_blocks
+from prefect import flow
+from prefect.client.schemas.objects import State
+
+from opik_gate.slack.delivery import SECRETS
+from opik_gate.verifying.report import outline
+from opik_gate.verifying.steps import Request, after_failure
 
 
 @flow(flow_run_name=run_name("verify", "suite", "candidate_id"), persist_result=False)

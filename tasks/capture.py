@@ -1,8 +1,9 @@
 """The tasks of capture."""
 
-from opik_gate.steps.capture import find, store
-from opik_gate.steps.capture import prove as proving
 from opik_gate.tasks.step import step
+
+from opik_gate.capturing import find, store
+from opik_gate.capturing import prove as proving
 
 find_case = step(find.find_case)
 already_captured = step(store.already_captured)

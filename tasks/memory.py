@@ -6,8 +6,8 @@ from prefect import get_client
 from prefect.client.schemas.actions import VariableCreate, VariableUpdate
 from prefect.variables import Variable
 
-from opik_gate.decision.blocked import Blocked
-from opik_gate.decision.standing import Memory
+from opik_gate.errors import Blocked
+from opik_gate.slack.news import Memory
 
 
 def variable_name(suite_id: str) -> str:

@@ -8,19 +8,19 @@ import logging
 from datetime import UTC, datetime
 
 from msgspec import Struct
-from prefect.futures import PrefectFuture
-
-from opik_gate.decision.night import Audience, Listed, NightResult, announce, delivered
-from opik_gate.decision.result import Result, SuiteUsed, blocked
-from opik_gate.decision.runs import Suite
-from opik_gate.decision.standing import Memory, advance
-from opik_gate.policy_file.load import LoadedPolicy
-from opik_gate.steps import nightly
-from opik_gate.steps.verify import Plan, after_failure
 from opik_gate.tasks.memory import recall, remember
 from opik_gate.tasks.publish import publish_verdict
 from opik_gate.tasks.step import step
 from opik_gate.tasks.verify import record_verdict
+from prefect.futures import PrefectFuture
+
+from opik_gate.decision.runs import Suite
+from opik_gate.nightly import steps as nightly
+from opik_gate.nightly.result import Audience, Listed, NightResult, announce, delivered
+from opik_gate.policy.load import LoadedPolicy
+from opik_gate.slack.news import Memory, advance
+from opik_gate.verifying.result import Result, SuiteUsed, blocked
+from opik_gate.verifying.steps import Plan, after_failure
 
 log = logging.getLogger(__name__)
 

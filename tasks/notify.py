@@ -1,15 +1,15 @@
 """Telling Slack. One message per task, so that a retry never repeats the others."""
 
 from msgspec.structs import replace
+from opik_gate.tasks.step import step
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 
-from opik_gate.decision.blocked import Blocked
-from opik_gate.decision.night import Night, NightResult
-from opik_gate.decision.result import Result
-from opik_gate.reports.slack import details, digest
+from opik_gate.errors import Blocked
+from opik_gate.nightly.result import Night, NightResult
+from opik_gate.slack.blocks import details, digest
 from opik_gate.slack.delivery import Slack
-from opik_gate.tasks.step import step
+from opik_gate.verifying.result import Result
 
 _post = step(Slack.post, "notify")
 

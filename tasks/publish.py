@@ -13,10 +13,10 @@ from prefect.events import emit_event
 from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
-from opik_gate.decision.result import Result
-from opik_gate.reports import verdict
 from opik_gate.reports.markdown import escape, markdown
 from opik_gate.reports.outline import Outline, one_line
+from opik_gate.verifying import report as verdict
+from opik_gate.verifying.result import Result
 
 log = logging.getLogger(__name__)
 

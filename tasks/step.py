@@ -12,7 +12,7 @@ from prefect.client.schemas.objects import State
 from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
 
-from opik_gate.decision.blocked import as_blocked, worth_retrying
+from opik_gate.errors import as_blocked, worth_retrying
 from opik_gate.secrets import redact
 
 P = ParamSpec("P")

@@ -1,12 +1,12 @@
 """The tasks of verify, which the nightly shares."""
 
-from prefect.context import FlowRunContext
-
-from opik_gate.policy_file import load
-from opik_gate.steps import verify
-from opik_gate.steps.nightly import with_standing_baseline
 from opik_gate.tasks.memory import recall
 from opik_gate.tasks.step import step
+from prefect.context import FlowRunContext
+
+from opik_gate.nightly.steps import with_standing_baseline
+from opik_gate.policy import load
+from opik_gate.verifying import steps as verify
 
 
 @step

@@ -51,8 +51,8 @@ def pytest_unconfigure():
 
 @pytest.fixture(autouse=True)
 def sandbox(tmp_path, monkeypatch):
+    from opik_gate.capturing import store
     from opik_gate.opik_api import client, reader
-    from opik_gate.steps.capture import store
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(client, "FIRST_PAUSE_SECONDS", 0.001)
@@ -85,10 +85,9 @@ def webhook(sandbox, monkeypatch):
 
 @pytest.fixture(scope="session")
 def prefect_server():
+    from opik_gate.deployments.local_server import local_server
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogHandler
-
-    from opik_gate.deployments.local_server import local_server
 
     with local_server(0, HOME) as server:
         server.wait()

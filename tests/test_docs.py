@@ -12,8 +12,8 @@ import pytest
 import typer.main
 
 from opik_gate.cli.app import app
-from opik_gate.decision.policy import PolicyDocument
-from opik_gate.policy_file.load import parse_policy
+from opik_gate.policy.load import parse_policy
+from opik_gate.policy.model import PolicyDocument
 from opik_gate.sandbox.seed import SeededSuite, production_trace
 from tests.helpers import ROOT, as_json, cli, row, write_policy
 

@@ -206,13 +206,13 @@ def test_a_nightly_killed_at_any_step_loses_no_hold(sandbox, webhook, prefect, a
 def test_no_secret_reaches_a_result_a_log_or_prefects_database(
     sandbox, webhook, prefect, prefect_server, monkeypatch, caplog, capfd, tmp_path, all_faults
 ):
+    from opik_gate.flows.capture import capture
+    from opik_gate.tasks.publish import result_of
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogHandler
     from prefect.settings import get_current_settings
 
-    from opik_gate.flows.capture import capture
     from opik_gate.reports.json_text import json_text
-    from opik_gate.tasks.publish import result_of
 
     planted = "pl4nted"
     caplog.set_level("INFO")

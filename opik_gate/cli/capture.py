@@ -35,12 +35,12 @@ def capture(
 ) -> None:
     """Turn a production failure into a test that catches it."""
     given = dict(locals())
-    from opik_gate.capture.request import Request
-    from opik_gate.capture.result import not_captured
-    from opik_gate.reports.capture import outline
-    from opik_gate.steps.capture.find import find_case
-    from opik_gate.steps.capture.prove import get_assertions, prove
-    from opik_gate.steps.capture.store import already_captured, read_back, store
+    from opik_gate.capturing.find import find_case
+    from opik_gate.capturing.prove import get_assertions, prove
+    from opik_gate.capturing.report import outline
+    from opik_gate.capturing.request import Request
+    from opik_gate.capturing.result import not_captured
+    from opik_gate.capturing.store import already_captured, read_back, store
 
     try:
         case = find_case(Request(**{name: given[name] for name in Request.__struct_fields__}))

@@ -25,11 +25,11 @@ def verify(
     named = [*target, *([] if candidate is None else [candidate])]
     if len(named) > 2 or not all(map(str.strip, named)):
         raise BadParameter("give a suite, or a baseline id and a candidate id")
-    from opik_gate.policy_file.load import load_policy
-    from opik_gate.reports.junit import junit
+    from opik_gate.policy.load import load_policy
     from opik_gate.reports.markdown import markdown
-    from opik_gate.reports.verdict import outline
-    from opik_gate.steps import verify as steps
+    from opik_gate.verifying import steps
+    from opik_gate.verifying.junit import junit
+    from opik_gate.verifying.report import outline
 
     suite, *ids = ("", *target) if len(target) == 2 else (target[0], "", candidate or "")
     request = steps.Request(suite, ids[0], ids[1], project, wait)
@@ -53,8 +53,8 @@ def accept(
     format: Format = Format.text,
 ) -> None:
     """Make a run its suite's baseline, which ends a nightly hold."""
-    from opik_gate.reports.acceptance import outline
-    from opik_gate.steps.accept import accept_run, not_accepted
+    from opik_gate.accepting.report import outline
+    from opik_gate.accepting.steps import accept_run, not_accepted
 
     try:
         result = accept_run(experiment_id, reason, wait)
@@ -65,7 +65,7 @@ def accept(
 
 def init() -> None:
     """Write a commented policy file with the defaults. Never overwrites."""
-    from opik_gate.policy_file.init import init_policy
+    from opik_gate.policy.init import init_policy
 
     with or_blocked():
         print(f"Wrote {init_policy()}")

@@ -32,10 +32,10 @@ def nightly(
 ) -> None:
     """Verify every suite now, and tell Slack."""
     os.environ.update(_PREFECT_DEFAULTS | _QUIET | dict(os.environ))
-    from opik_gate.decision.night import could_not_run
     from opik_gate.deployments.connection import check_prefect
     from opik_gate.flows.nightly import nightly as flow
-    from opik_gate.reports.night import outline
+    from opik_gate.nightly.report import outline
+    from opik_gate.nightly.result import could_not_run
     from opik_gate.tasks.publish import result_of
 
     try:

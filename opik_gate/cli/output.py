@@ -38,7 +38,7 @@ def or_blocked(format: str = "text") -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        from opik_gate.decision.result import blocked
-        from opik_gate.reports.verdict import outline
+        from opik_gate.verifying.report import outline
+        from opik_gate.verifying.result import blocked
 
         finish(blocked(error), outline, format)

@@ -16,10 +16,10 @@ def history(
     format: HistoryFormat = HistoryFormat.text,
 ) -> None:
     """Show what this policy would have said on each past run."""
-    from opik_gate.policy_file.load import load_policy
-    from opik_gate.reports.history import outline, page
-    from opik_gate.steps.history import replay
-    from opik_gate.steps.verify import Request, resolve_runs
+    from opik_gate.policy.load import load_policy
+    from opik_gate.tuning.history import replay
+    from opik_gate.tuning.history_report import outline, page
+    from opik_gate.verifying.steps import Request, resolve_runs
 
     with or_blocked(format):
         plan = resolve_runs(Request(suite, project=project, wait=0), load_policy(policy))
@@ -37,10 +37,10 @@ def check_judge(
     format: Format = Format.text,
 ) -> None:
     """Measure the judge against people's labels."""
-    from opik_gate.policy_file.load import load_policy
-    from opik_gate.reports.judge_check import outline
-    from opik_gate.steps import check_judge as steps
-    from opik_gate.steps.verify import Request, resolve_runs
+    from opik_gate.policy.load import load_policy
+    from opik_gate.tuning import check_judge as steps
+    from opik_gate.tuning.judge_report import outline
+    from opik_gate.verifying.steps import Request, resolve_runs
 
     with or_blocked(format):
         plan = resolve_runs(Request(suite, project=project, wait=0), load_policy(policy))

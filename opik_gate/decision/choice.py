@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from opik_gate.decision.blocked import Blocked, NothingToVerify
-from opik_gate.decision.policy import Policy
 from opik_gate.decision.reruns import doubts_after_new_version, is_retry
-from opik_gate.decision.result import SkippedRun
 from opik_gate.decision.runs import Reading, Run
+from opik_gate.errors import Blocked, NothingToVerify
+from opik_gate.policy.model import Policy
+from opik_gate.verifying.result import SkippedRun
 
 Read = Callable[[Run], Reading]
 

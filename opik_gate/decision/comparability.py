@@ -2,10 +2,10 @@
 
 import re
 
-from opik_gate.decision.blocked import Blocked
 from opik_gate.decision.choice import Standing, accept_step
-from opik_gate.decision.policy import Policy
 from opik_gate.decision.runs import Item, Reading, Run
+from opik_gate.errors import Blocked
+from opik_gate.policy.model import Policy
 
 _SNAPSHOT_DATE = re.compile(r"[-@]\d{4}-?\d{2}-?\d{2}$")
 

@@ -6,8 +6,8 @@ from datetime import date
 from msgspec import Struct
 
 from opik_gate.decision.comparability import item_difference, same_model
-from opik_gate.decision.policy import Policy
 from opik_gate.decision.runs import Figures, Item, Reading
+from opik_gate.policy.model import Policy
 
 
 class Side(Struct, frozen=True):

@@ -5,8 +5,8 @@
 
 from collections.abc import Sequence
 
-from opik_gate.decision.policy import Policy
 from opik_gate.decision.runs import Run
+from opik_gate.policy.model import Policy
 
 
 def is_retry(run: Run, candidate: Run, older: Sequence[Run], policy: Policy) -> bool:

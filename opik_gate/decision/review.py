@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from opik_gate.decision.comparison import Comparison, Pair
-from opik_gate.decision.links import Links
-from opik_gate.decision.policy import Waiver
-from opik_gate.decision.result import ReviewItem, WaiverState, WaiverUsed
+from opik_gate.opik_api.links import Links
+from opik_gate.policy.model import Waiver
+from opik_gate.verifying.result import ReviewItem, WaiverState, WaiverUsed
 
 JUDGE_FLIP = "Same output, different verdict from the judge."
 

@@ -10,8 +10,11 @@ from opik_gate.decision import review
 from opik_gate.decision.choice import FIX_THE_JUDGE, Choice, accept_step
 from opik_gate.decision.comparison import Comparison, Pair, Side, pass_rates
 from opik_gate.decision.criteria import CRITERIA
-from opik_gate.decision.links import Links
-from opik_gate.decision.result import (
+from opik_gate.decision.rows import Row, counted
+from opik_gate.decision.runs import Item, Suite
+from opik_gate.decision.stats import sign_test
+from opik_gate.opik_api.links import Links
+from opik_gate.verifying.result import (
     WORST_FIRST,
     Case,
     Criterion,
@@ -25,9 +28,6 @@ from opik_gate.decision.result import (
     Status,
     SuiteUsed,
 )
-from opik_gate.decision.rows import Row, counted
-from opik_gate.decision.runs import Item, Suite
-from opik_gate.decision.stats import sign_test
 
 JUDGE_SAMPLE_SIZE = 5
 GATES = frozenset(rule.__name__ for rule, verdict in CRITERIA.items() if verdict == "hold")

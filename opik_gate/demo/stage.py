@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from opik_gate.deployments.local_server import local_server
-from opik_gate.policy_file.load import FILE_NAME
+from opik_gate.policy.load import FILE_NAME
 from opik_gate.sandbox.environment import isolate
 from opik_gate.sandbox.server import Sandbox
 from opik_gate.sandbox.slack import WEBHOOK_PATH

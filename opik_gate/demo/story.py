@@ -11,17 +11,17 @@ from rich.console import Console
 from rich.panel import Panel
 from rich.text import Text
 
+from opik_gate.capturing import report as capture_report
 from opik_gate.demo import support_bot as bot
 from opik_gate.flows.capture import capture
 from opik_gate.flows.nightly import nightly
 from opik_gate.flows.verify import verify
-from opik_gate.reports import capture as capture_report
-from opik_gate.reports import verdict
 from opik_gate.reports.outline import Outline
 from opik_gate.reports.terminal import show
 from opik_gate.sandbox.server import Sandbox
 from opik_gate.sandbox.slack import as_read
 from opik_gate.tasks.publish import result_of
+from opik_gate.verifying import report as verdict
 
 _console = Console()
 

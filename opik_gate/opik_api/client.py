@@ -15,8 +15,8 @@ from opik import httpx_client, url_helpers
 from opik.config import OpikConfig
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from opik_gate.decision.blocked import Blocked, Outage, worth_retrying
-from opik_gate.decision.links import Links
+from opik_gate.errors import Blocked, Outage, worth_retrying
+from opik_gate.opik_api.links import Links
 from opik_gate.secrets import redact
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from opik_gate.concurrency import in_parallel
-from opik_gate.decision.blocked import Blocked
+from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import TRY_AGAIN, BadRead, Opik, rereading
 

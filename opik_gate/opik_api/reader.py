@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 from opik_gate.concurrency import in_parallel
-from opik_gate.decision.blocked import Blocked
 from opik_gate.decision.runs import Figures, Item, Reading, Run, Suite
+from opik_gate.errors import Blocked
 from opik_gate.opik_api import spans, wire
 from opik_gate.opik_api.client import TRY_AGAIN, BadRead, Opik, rereading
 from opik_gate.opik_api.pages import equals, read_all, read_list

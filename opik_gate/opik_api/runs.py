@@ -8,12 +8,12 @@ from uuid import UUID
 
 import msgspec
 
-from opik_gate.decision.blocked import Blocked
 from opik_gate.decision.runs import ACCEPTANCE_KEY, Run, Suite
-from opik_gate.decision.tags import parse_tags
+from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.pages import read_list
+from opik_gate.tags import parse_tags
 
 
 def list_runs(opik: Opik, suite: Suite) -> list[Run]:

@@ -1,6 +1,6 @@
 """Production traces, for capture."""
 
-from opik_gate.decision.blocked import Blocked
+from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.pages import equals

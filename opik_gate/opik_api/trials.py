@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from opik_gate.decision.runs import Item, Trial, item_outcome, trial_outcome
-from opik_gate.decision.tags import parse_tags
 from opik_gate.opik_api import wire
+from opik_gate.tags import parse_tags
 
 # Anchored, because a real judge may well quote such words from the application's output.
 _JUDGE_FAILURE = re.compile(

@@ -1,1 +1,1 @@
-"""Results for people and programs. Reports decide nothing, and users' text stays text."""
+"""The output formats. They decide nothing, and users' text stays text."""

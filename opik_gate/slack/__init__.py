@@ -1,1 +1,1 @@
-"""Delivery to Slack."""
+"""What is news, how it is laid out, and its delivery."""

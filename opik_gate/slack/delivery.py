@@ -9,9 +9,9 @@ from typing import Any
 from slack_sdk import WebClient, WebhookClient
 from slack_sdk.errors import SlackApiError
 
-from opik_gate.decision.blocked import Blocked, Outage
-from opik_gate.decision.night import Night, NightResult
-from opik_gate.reports.slack import Message
+from opik_gate.errors import Blocked, Outage
+from opik_gate.nightly.result import Night, NightResult
+from opik_gate.slack.blocks import Message
 
 SECRETS = ("SLACK_WEBHOOK_URL", "SLACK_BOT_TOKEN")
 MOST_WEBHOOK_DETAILS = 10

@@ -30,7 +30,7 @@ def test_wrong_usage_exits_2(sandbox, args):
 
 def test_a_bug_is_blocked_and_never_a_verdict(suite, monkeypatch):
     suite.run(), suite.run()
-    monkeypatch.setattr("opik_gate.steps.verify.decide", lambda *_: 1 / 0)
+    monkeypatch.setattr("opik_gate.verifying.steps.decide", lambda *_: 1 / 0)
     assert_blocked(as_json("verify", "suite"), "ZeroDivisionError")
 
 

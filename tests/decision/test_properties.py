@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from opik_gate.decision.choice import Choice
 from opik_gate.decision.comparison import Comparison, Side
-from opik_gate.decision.links import Links
-from opik_gate.decision.policy import PolicyDocument
 from opik_gate.decision.runs import Reading, Run, Suite, trace_figures
 from opik_gate.decision.verdict import GATES, decide
 from opik_gate.opik_api import wire
+from opik_gate.opik_api.links import Links
 from opik_gate.opik_api.trials import to_item
-from opik_gate.policy_file.load import LoadedPolicy
+from opik_gate.policy.load import LoadedPolicy
+from opik_gate.policy.model import PolicyDocument
 from opik_gate.sandbox.seed import evaluators
 
 THRESHOLD = 2

@@ -2,8 +2,8 @@ import numpy
 import pytest
 from scipy.stats import binomtest
 
-from opik_gate.decision.agreement import agreement, wilson
 from opik_gate.decision.stats import paired_interval, sign_test
+from opik_gate.tuning.agreement import agreement, wilson
 
 
 @pytest.mark.parametrize(("fixes", "regressions"), [(3, 0), (1, 9), (4, 4), (5, 4), (400, 480)])

@@ -4,16 +4,16 @@ from datetime import timedelta
 
 import pytest
 from msgspec.structs import replace
-from prefect.variables import Variable
-
 from opik_gate.flows.nightly import nightly
 from opik_gate.flows.verify import verify as verify_flow
+from opik_gate.tasks.memory import recall, remember, variable_name
+from opik_gate.tasks.publish import result_of
+from prefect.variables import Variable
+
 from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL, as_read
 from opik_gate.sandbox.store import iso
 from opik_gate.sandbox.web import Reply, refuse
-from opik_gate.tasks.memory import recall, remember, variable_name
-from opik_gate.tasks.publish import result_of
 from tests.helpers import as_json, assert_blocked, cli, failing, write_policy
 
 pytestmark = pytest.mark.usefixtures("prefect")

@@ -1,18 +1,18 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from prefect.blocks.system import Secret
-from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
-
 from opik_gate.flows.accept import accept
 from opik_gate.flows.capture import capture
 from opik_gate.flows.verify import verify as verify_flow
+from opik_gate.tasks.publish import NotPassed, result_of
+from prefect.blocks.system import Secret
+from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
+
 from opik_gate.opik_api.client import ATTEMPTS
 from opik_gate.reports.json_text import as_data
 from opik_gate.sandbox.seed import production_trace
 from opik_gate.sandbox.slack import WEBHOOK_PATH, as_read
 from opik_gate.sandbox.web import refuse
-from opik_gate.tasks.publish import NotPassed, result_of
 from tests.helpers import failing, until, verify, write_policy
 
 pytestmark = pytest.mark.usefixtures("prefect")

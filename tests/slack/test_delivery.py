@@ -4,15 +4,15 @@ import re
 import pytest
 from msgspec.structs import asdict, replace
 
-from opik_gate.decision.blocked import Blocked, worth_retrying
-from opik_gate.decision.night import Listed, NightResult, night_of
-from opik_gate.policy_file.load import load_policy
-from opik_gate.reports.slack import details, digest
+from opik_gate.errors import Blocked, worth_retrying
+from opik_gate.nightly.result import Listed, NightResult, night_of
+from opik_gate.policy.load import load_policy
 from opik_gate.sandbox.seed import SeededSuite, evaluators
 from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL, as_read, nodes, refusal
 from opik_gate.sandbox.web import Reply
+from opik_gate.slack.blocks import details, digest
 from opik_gate.slack.delivery import Slack
-from opik_gate.steps import verify as steps
+from opik_gate.verifying import steps
 from tests.helpers import failing, write_policy
 
 LIVE = '<!channel> <@U1> <https://a.example|x> *b* "\\" @here '

@@ -1,0 +1,1 @@
+"""Accept: its steps, its result and what its report says."""

@@ -1,0 +1,1 @@
+"""Capture: find the case, get the assertions, prove, store, read back."""

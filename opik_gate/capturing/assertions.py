@@ -1,0 +1,62 @@
+"""What an assertion may be: one failure mode that a judge can answer yes or no."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from opik_gate.errors import Blocked
+
+MOST_ASSERTIONS = 2
+
+_SUBJECT = r"(?:the )?(?:(?:bot|model|agent|assistant)'?s? )?(?:response|answer|output|reply|it)?"
+_QUALITY = (
+    r"(?:(?:very|highly|more|an?|of) )*(?:helpful|good|great|better|useful|accurate|correct|right"
+    r"|relevant|appropriate|acceptable|satisfactory|clear|coherent|(?:high|good)[- ]quality)"
+)
+_RATING = re.compile(
+    rf"^{_SUBJECT} ?(?:(?:is|was|should be|must be) )?{_QUALITY}(?:(?:,| and|, and) {_QUALITY})*"
+    r"(?: (?:enough|overall|response|answer|one|to the user))?$"
+    r"|^(?:(?:rate|score|grade) (?:the|this|it|its|how|from)|how (?:good|well|helpful|accurate))\b"
+    r"|\bon a scale\b|\b[01][ -]*(?:-|to)[ -]*(?:5|10|100)(?:[ -]point)? (?:scale|rating)\b"
+    rf"|^{_SUBJECT} ?(?:scores|rates|is rated) (?:at least |above |an? )*\d"
+)
+
+
+def check_assertions(assertions: list[str]) -> None:
+    if len(assertions) > MOST_ASSERTIONS:
+        raise Blocked(
+            f"There are {len(assertions)} assertions; an item takes at most {MOST_ASSERTIONS}.",
+            "Keep the one or two that name this failure, and capture the rest separately.",
+        )
+    for assertion in assertions:
+        words = " ".join(assertion.casefold().split()).strip(" .!?")
+        if not words:
+            raise Blocked("An assertion is blank.", "Say what the response must do.")
+        if _RATING.search(words):
+            raise Blocked(
+                f"'{assertion}' rates quality; it names no failure that is either there or not.",
+                "Say what the response must do, such as 'says refunds take 5 to 7 business days'.",
+            )
+
+
+def exact_assertion(expected_output: str) -> str:
+    return f'The response is exactly: "{expected_output}"'
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Values only: keys such as `output` and `content` are the logging's, not the answer's."""
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(part)
+    elif value is not None:
+        yield str(value)
+
+
+def gives_exactly(output: Any, expected: str) -> bool:
+    """The answer may sit anywhere in what was logged, and the expected output may be JSON text."""
+    with suppress(ValueError):
+        if output in (parsed := json.loads(expected), {"output": parsed}):
+            return True
+    return any(text.strip() == expected.strip() for text in texts_in(output))

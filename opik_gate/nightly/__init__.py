@@ -1,0 +1,1 @@
+"""The nightly: which suites it covers, its result and what its report says."""

@@ -1,0 +1,125 @@
+"""The policy: one model that supplies the defaults, the validation, the schema and `init`."""
+
+from datetime import date
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from opik_gate.policy.values import (
+    Amount,
+    AnyCase,
+    Count,
+    Increase,
+    PassRate,
+    SlackIds,
+    Tags,
+    Text,
+    Tolerance,
+)
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+
+
+class Waiver(_Strict):
+    item: Annotated[Text, StringConstraints(to_lower=True)] = Field(description="The item's id")
+    reason: Text = Field(description="Why the failure is acceptable for now")
+    owner: Text = Field(description="Who will fix it")
+    expires: date = Field(description="The last day it applies, in UTC")
+
+
+class Policy(_Strict):
+    """The rules for one suite."""
+
+    min_items: Count = Field(default=10, description="Fewer compared items can never ship")
+    max_regressions: Count = Field(default=0, description="Pass-to-fail items allowed")
+    pass_rate: PassRate = Field(
+        default="not_below_baseline",
+        description="not_below_baseline, or a rate the candidate must reach",
+    )
+    pass_rate_tolerance: Tolerance = Field(
+        default=0.0,
+        description="How far the pass rate, or a subgroup's, may fall below the baseline",
+    )
+    safety_tags: Tags = Field(
+        default=["safety"],
+        description="A regression on an item with one of these tags always holds",
+    )
+    must_pass_tags: Tags = Field(
+        default=[], description="Items with these tags must pass, whatever the baseline did"
+    )
+    subgroup_key: Text | None = Field(
+        default=None, description="A key of the item's data; no value's pass rate may fall"
+    )
+    latency_p90_max_increase: Increase = Field(
+        default=0.25, description="Allowed rise over the baseline's p90 latency, or off"
+    )
+    latency_noise_ms: Amount = Field(
+        default=5.0, description="A p90 rise up to this many ms always passes"
+    )
+    cost_per_item_max_increase: Increase = Field(
+        default=0.25, description="Allowed rise over the baseline's mean cost, or off"
+    )
+    measure: Annotated[Literal["app", "trace"], AnyCase] = Field(
+        default="app",
+        description="Latency and cost of the app alone, or of the trace, judge included",
+    )
+    flaky_policy: Annotated[Literal["exclude", "count"], AnyCase] = Field(
+        default="exclude", description="exclude or count flaky items as regressions"
+    )
+    judge_validated: bool = Field(
+        default=False,
+        description="Set it once a person has checked the judge: see opik-gate check-judge",
+    )
+    judge_model: Text | None = Field(
+        default=None, description="The model that judge_validated was earned with"
+    )
+    waivers: list[Waiver] = Field(
+        default=[], description="Known failures, each with item, reason, owner and expires"
+    )
+    run_tags: Tags = Field(
+        default=[], description="Only runs with all these tags are chosen automatically"
+    )
+    suite_growth: Annotated[Literal["block", "compare"], AnyCase] = Field(
+        default="block", description="block, or compare the shared items when the suite only grew"
+    )
+    max_run_age_hours: Annotated[Amount, Field(gt=0)] | None = Field(
+        default=None,
+        description="An older candidate blocks: the job that runs the suite has stopped",
+    )
+    slack_mention: SlackIds = Field(
+        default=[], description="Slack user or group ids to mention on a new hold"
+    )
+    slack_case_text: bool = Field(
+        default=False,
+        description="Also send inputs and judge reasons, often customers' words, to Slack",
+    )
+
+
+class PolicyDocument(Policy):
+    """An opik-gate release policy."""
+
+    suites: dict[str, Policy] = Field(
+        default={}, description="Overrides of any other key, by suite name or glob"
+    )
+
+    def for_suite(self, name: str) -> "PolicyDocument":
+        """Key by key, an exact name beats a glob and an earlier glob beats a later one."""
+        name = name.casefold()  # Opik's suite names ignore case
+        globs = [p for key, p in self.suites.items() if fnmatchcase(name, key.casefold())]
+        exact = [p for key, p in self.suites.items() if key.casefold() == name]
+        overrides = {
+            key: getattr(policy, key)
+            for policy in reversed(exact + globs)
+            for key in policy.model_fields_set
+        }
+        return self.model_copy(update=overrides)

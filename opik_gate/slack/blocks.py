@@ -1,0 +1,171 @@
+"""Slack messages, inside Slack's limits.
+
+All text goes into rich-text elements, which Slack never parses: it cannot mention, link or format.
+"""
+
+import html
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from opik_gate.nightly import report as nights
+from opik_gate.nightly.result import Night, NightResult
+from opik_gate.reports.markdown import ICONS
+from opik_gate.reports.outline import one_line
+from opik_gate.verifying import report as verdict
+from opik_gate.verifying.result import Result
+
+# Slack has refused messages from about 11,000 characters, and documents no figure.
+BUDGET = 9000
+_TEXT_BUDGET = 3500
+_LONGEST_URL = 1000
+_MOST_MENTIONS = 30
+
+
+class Piece(Struct, frozen=True):
+    text: str
+    url: str | None = None
+    bold: bool = False
+
+
+Line = list[Piece]
+
+
+class Message(Struct, frozen=True):
+    summary: str  # the notification
+    lines: list[Line]
+    mentions: Sequence[str] = ()
+
+    def payload(self) -> dict[str, Any]:
+        section = {"type": "rich_text_section", "elements": _elements(self.lines)}
+        blocks = [{"type": "rich_text", "elements": [section]}]
+        if self.mentions:
+            text = {"type": "mrkdwn", "text": self._mentions(), "verbatim": True}
+            blocks.append({"type": "section", "text": text})  # type: ignore[dict-item]
+        # The mentions are here too, because this is the text of the notification.
+        return {"text": f"{_inert(self.summary)} {self._mentions()}".strip(), "blocks": blocks}
+
+    def payload_without_blocks(self) -> dict[str, Any]:
+        lines = ["".join(_inert(piece.text) for piece in line) for line in self.lines]
+        kept = len(lines)
+        while len(text := "\n".join(lines[:kept])) > _TEXT_BUDGET:
+            kept -= 1
+        more = f"\nand {len(lines) - kept} more lines in Prefect" if lines[kept:] else ""
+        return {"text": f"{text}{more}\n{self._mentions()}".strip()}
+
+    def _mentions(self) -> str:
+        ids = self.mentions[:_MOST_MENTIONS]
+        return " ".join(f"<!subteam^{id_}>" if id_[0] == "S" else f"<@{id_}>" for id_ in ids)
+
+
+def digest(night: Night, run_url: str | None) -> Message:
+    title = f"Nightly gate: {nights.counts(night)}"
+    head: list[Line] = [[Piece(title, bold=True)]]
+    if night.reason:
+        head += [[Piece(f"⛔ {one_line(night.reason, 600)}")]]
+        head += [[Piece(f"Next: {one_line(night.next_step, 300)}")]]
+    new_holds = [r for r in night.results if r.status == "hold" and r.change == "new"]
+    mentions = sorted(
+        {id_ for r in new_holds if r.policy for id_ in r.policy.values["slack_mention"]}
+    )
+    listed = [[Piece(f"➖ {one_line(x.suite, 60)}: {one_line(x.why)}")] for x in night.listed]
+    shown: dict[int, Line] = {}
+
+    def message() -> Message:
+        cut = Night(
+            status=night.status,
+            results=[result for n, result in enumerate(night.results) if n not in shown],
+            listed=[x for n, x in enumerate(night.listed, len(night.results)) if n not in shown],
+        )
+        more = f"and {len(cut.results) + len(cut.listed)} more ({nights.counts(cut)}). "
+        foot = [Piece(more)] if cut.results or cut.listed else []
+        foot += [Piece("Open in Prefect", run_url)] if run_url else []
+        return Message(title, [*head, *(shown[n] for n in sorted(shown)), foot], mentions)
+
+    def add(lines: dict[int, Line]) -> bool:
+        """As many as fit, in order."""
+        for number, line in lines.items():
+            before = shown.copy()
+            shown[number] = line
+            if not _fits(message()):
+                shown.clear()
+                shown.update(before)
+                return False
+        return True
+
+    # Holds are cut last, and within a group every suite is named before any gets its link.
+    for statuses in (("hold",), ("blocked", "insufficient_evidence", "needs_review"), ("ship",)):
+        group = {n: r for n, r in enumerate(night.results) if r.status in statuses}
+        if not add({n: _suite_line(result, None) for n, result in group.items()}):
+            return message()
+        add({n: _suite_line(result, result.compare_url) for n, result in group.items()})
+    add(dict(enumerate(listed, len(night.results))))
+    return message()
+
+
+def details(result: Result) -> Message:
+    case_text = bool(result.policy and result.policy.values["slack_case_text"])
+    outline = verdict.outline(result, case_text)
+    title = f"{ICONS[result.status]} {outline.badge}: {outline.title}"
+    head: list[Line] = [[Piece(title, bold=True)], *([Piece(fact)] for fact in outline.facts), []]
+    for row in outline.lines:
+        mark, name, required, found = row.cells
+        note = row.note if case_text or name != "subgroups" or mark == "skip" else ""
+        head.append([Piece(f"{ICONS[mark]} {name}: {found or 'skipped'}")])
+        head[-1] += [Piece(f" (needs {required})")] * (mark == "FAIL")
+        head += [[Piece(f"      {one_line(note, 200)}")]] * (bool(note) and mark != "pass")
+    foot: list[Line] = [[], *([Piece(one_line(note, 200))] for note in outline.notes)]
+    foot += [[Piece("Compare the runs in Opik", outline.link[1])]] if outline.link else []
+    step = one_line(outline.next_step.removesuffix(":"), 500)
+    foot += [[Piece("Next: ", bold=True), Piece(step, outline.next_url)]]
+
+    def message(most: int) -> Message:
+        body: list[Line] = []
+        for section in outline.sections:
+            body += [[], [Piece(section.heading, bold=True)]]
+            for entry in section.entries[:most]:
+                body.append(
+                    [Piece(f"• {entry.title} "), *[Piece("trace", entry.url)] * bool(entry.url)]
+                )
+                body += [[Piece(f"   {detail}")] for detail in entry.details]
+            if cut := section.total - len(section.entries[:most]):
+                body.append([Piece(f"and {cut:,} more")])
+        return Message(title, head + body + foot)
+
+    return next((m for most in (5, 3, 1) if _fits(m := message(most))), None) or message(0)
+
+
+def _suite_line(result: NightResult, url: str | None) -> Line:
+    name = one_line(verdict.suite_name(result), 60)
+    return [Piece(f"{ICONS[result.status]} "), Piece(name, url), Piece(f": {nights.line(result)}")]
+
+
+def _fits(message: Message) -> bool:
+    return len(json.dumps(message.payload()["blocks"], ensure_ascii=False)) <= BUDGET
+
+
+def _elements(lines: list[Line]) -> list[dict[str, Any]]:
+    elements: list[dict[str, Any]] = []
+    pieces = [piece for line in lines for piece in (Piece("\n"), *line)][1:]
+    for piece in (piece for piece in pieces if piece.text):
+        if piece.url and len(piece.url) <= _LONGEST_URL and re.match(r"https?://", piece.url):
+            elements.append({"type": "link", "url": piece.url, "text": piece.text})
+        elif piece.bold:
+            elements.append({"type": "text", "text": piece.text, "style": {"bold": True}})
+        elif (
+            elements
+            and elements[-1].keys() == {"type", "text"}
+            and len(elements[-1]["text"]) < 2000
+        ):
+            elements[-1]["text"] += piece.text  # fewer elements leave more room for suites
+        else:
+            elements.append({"type": "text", "text": piece.text})
+    return elements
+
+
+def _inert(text: str) -> str:
+    """For top-level text, where Slack acts on angle brackets and links anything like a URL."""
+    return re.sub(r"(?<=[@#.:])(?=[^\W\d]|/)", "\u200b", html.escape(text, quote=False))

@@ -1,1 +1,0 @@
-"""Each job's steps as plain functions. Commands call them directly; tasks wrap them."""

@@ -1,0 +1,1 @@
+"""Verify: its steps, its result and what its report says."""

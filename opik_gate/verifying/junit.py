@@ -1,0 +1,46 @@
+"""A verdict as JUnit XML: a test case per criterion and per regression, and one for the verdict."""
+
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from opik_gate.reports.outline import one_line, printable
+from opik_gate.verifying import report as verdict
+from opik_gate.verifying.result import Result
+
+
+def junit(result: Result) -> str:
+    name = verdict.suite_name(result) or "verify"
+    root = Element("testsuites", name="opik-gate")
+    suite = SubElement(root, "testsuite", name=name)
+
+    def case(title: str, problem: str | None, message: str, *details: str) -> None:
+        element = SubElement(suite, "testcase", classname=f"opik-gate.{name}", name=title)
+        if problem:
+            lines = "\n".join(printable(line) for line in details if line)
+            SubElement(element, problem, message=one_line(message, 1000)).text = lines
+
+    # Every row can pass while the verdict is needs_review, so the verdict is a case of its own.
+    problem = {"ship": None, "blocked": "error"}.get(result.status, "failure")
+    reviews = (f"{item.dataset_item_id or 'run'}: {item.why}" for item in result.review_items)
+    summary = f"{result.status}: {result.reason or verdict.summary(result)}"
+    case("verdict", problem, summary, result.next_step, result.compare_url or "", *reviews)
+    for row in result.criteria:
+        problem = {"skip": "skipped", "FAIL": "failure"}.get(verdict.mark(row))
+        message = f"{row.found}; required {row.required}" if row.evaluated else row.note
+        case(row.name, problem, message, row.note)
+    if result.status == "hold":
+        for one in result.regressions + result.must_pass_failures:
+            title = f"item {one.dataset_item_id}: {one_line(one.input, 80)}"
+            case(title, "failure", one.assertion, one.reason, one.trace_url)
+
+    counts = {
+        "tests": "testcase",
+        "failures": "*/failure",
+        "errors": "*/error",
+        "skipped": "*/skipped",
+    }
+    for attribute, path in counts.items():
+        for element in (root, suite):
+            element.set(attribute, str(len(suite.findall(path))))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

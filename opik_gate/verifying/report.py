@@ -1,0 +1,135 @@
+"""The outline of one verdict."""
+
+from opik_gate.decision.review import JUDGE_FLIP
+from opik_gate.decision.rows import counted
+from opik_gate.decision.verdict import GATES
+from opik_gate.reports.outline import Entry, Line, Mark, Outline, one_line, sections
+from opik_gate.verifying.result import (
+    Case,
+    Criterion,
+    Decision,
+    Flaky,
+    Result,
+    ReviewItem,
+    RunSummary,
+    SkippedRun,
+    WaiverUsed,
+)
+
+_WAIVER_STATES = {
+    "active": "waived until",
+    "expired": "EXPIRED, waives nothing since",
+    "refused_safety": "REFUSED, safety is never waived; was to end",
+    "not_in_suite": "not in this suite; ends",
+}
+
+
+def mark(row: Criterion) -> Mark:
+    if row.name == "evidence_strength":
+        return "info"
+    return "skip" if not row.evaluated else "pass" if row.passed else "FAIL"
+
+
+def suite_name(result: Result) -> str:
+    return one_line(result.suite.name, 80) if result.suite else ""
+
+
+def summary(result: Result) -> str:
+    """Why the verdict is what it is, in a few words."""
+    if result.status == "hold":
+        return f"{', '.join(name for name in result.failed if name in GATES)} failed"
+    if result.status == "insufficient_evidence" and result.evidence:
+        return f"only {counted(result.evidence.items, 'compared item')}"
+    if result.status == "needs_review":
+        count = len(result.review_items)
+        return f"{counted(count, 'thing')} to review" if count else "the judge is not validated"
+    return "no gate failed" if result.status == "ship" else "no verdict"
+
+
+def outline(result: Result, case_text: bool = True) -> Outline:
+    """Without `case_text`, it holds no inputs and no judge's reasons: they quote customers."""
+
+    def name_of(one: Case | ReviewItem) -> str:
+        shown = case_text and one.input is not None and one_line(one.input)
+        return shown or f"item {one.dataset_item_id}"
+
+    def case(one: Case, label: str = "") -> Entry:
+        labels = [label, "safety" * one.safety, "flaky" * one.flaky]
+        title = "".join(f"[{x}] " for x in labels if x) + name_of(one)
+        details = [f"Assertion: {one_line(one.assertion, 300)}"] if one.assertion else []
+        if case_text and one.reason:
+            details.append(f"Reason: {one_line(one.reason, 300)}")
+        return Entry(title, details, one.trace_url)
+
+    def decision(one: Decision) -> Entry:
+        return case(one, one.outcome)
+
+    def review(item: ReviewItem) -> Entry:
+        why = JUDGE_FLIP if item.why.startswith(JUDGE_FLIP) and not case_text else item.why
+        if item.dataset_item_id is None:
+            return Entry(one_line(why, 600))
+        return Entry(name_of(item), [one_line(why, 600)], item.trace_url)
+
+    step, _, url = result.next_step.rpartition(" ")
+    ours = result.compare_url and url.split("/")[:4] == result.compare_url.split("/")[:4]
+    name = suite_name(result)
+    version = f" {result.suite.version}" if result.suite and result.suite.version else ""
+    return Outline(
+        status=result.status,
+        title=f"{name}{version}: {summary(result)}" if name else summary(result),
+        facts=[one_line(result.reason, 1000)] if result.reason else _runs(result),
+        columns=["", "Criterion", "Required", "Observed"],
+        lines=[
+            Line([mark(row), row.name, row.required, row.found], one_line(row.note, 400))
+            for row in result.criteria
+        ],
+        sections=sections(
+            ("Regressions", result.regressions, case),
+            ("Must pass, and did not", result.must_pass_failures, case),
+            ("To review", result.review_items, review),
+            ("Check these decisions of the judge", _sample(result), decision),
+            ("Flaky", [] if isinstance(result.flaky, str) else result.flaky, _flaky),
+            ("Waivers", result.waivers, _waiver),
+            ("New items, not compared", result.new_items, decision),
+            ("Still failing", result.still_failing, case),
+            ("Skipped runs", result.skipped_runs, _skipped),
+        ),
+        notes=[*result.notes, *["Recorded on the candidate."] * result.recorded, *_policy(result)],
+        link=("Compare", result.compare_url) if result.compare_url else None,
+        next_step=step if ours else result.next_step,
+        next_url=url if ours else None,
+    )
+
+
+def _sample(result: Result) -> list[Decision]:
+    return result.judge_sample if result.status == "needs_review" else []
+
+
+def _runs(result: Result) -> list[str]:
+    def describe(side: str, run: RunSummary) -> str:
+        made = f"{run.created_at:%Y-%m-%d %H:%M} UTC"
+        return f"{side} {one_line(run.name, 60)}, {made}, {counted(run.items, 'item')}"
+
+    sides = {"Baseline: ": result.baseline, "Candidate:": result.candidate}
+    return [describe(side, run) for side, run in sides.items() if run]
+
+
+def _policy(result: Result) -> list[str]:
+    if result.policy is None:
+        return []
+    return [f"Policy: {result.policy.path or 'the defaults; `opik-gate init` writes them down.'}"]
+
+
+def _flaky(item: Flaky) -> Entry:
+    return Entry(
+        f"Item {item.dataset_item_id}: passed {item.baseline_runs}, then {item.candidate_runs}"
+    )
+
+
+def _waiver(waiver: WaiverUsed) -> Entry:
+    title = f"Item {waiver.dataset_item_id}: {_WAIVER_STATES[waiver.state]} {waiver.expires}"
+    return Entry(one_line(title), [one_line(f"{waiver.owner}: {waiver.reason}", 300)])
+
+
+def _skipped(run: SkippedRun) -> Entry:
+    return Entry(f"{one_line(run.name, 60)}: {run.why}")

@@ -1,0 +1,139 @@
+"""What verify returns. The field names are the JSON contract."""
+
+from datetime import date, datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from opik_gate.errors import as_blocked
+
+Status = Literal["blocked", "hold", "insufficient_evidence", "needs_review", "ship"]
+WaiverState = Literal["active", "expired", "refused_safety", "not_in_suite"]
+WORST_FIRST: tuple[Status, ...] = (
+    "blocked",
+    "hold",
+    "insufficient_evidence",
+    "needs_review",
+    "ship",
+)
+
+
+class PolicyUsed(Struct):
+    source: Literal["file", "defaults"]
+    path: str | None
+    values: dict[str, Any]
+
+
+class SuiteUsed(Struct):
+    name: str
+    id: str | None = None
+    version: str | None = None
+
+
+class RunSummary(Struct):
+    experiment_id: str
+    name: str
+    url: str
+    items: int
+    pass_rate: float | None
+    created_at: datetime
+
+
+class Criterion(Struct):
+    name: str
+    threshold: Any
+    observed: Any
+    passed: bool
+    evaluated: bool = True
+    note: str = ""
+    # For people only; the JSON leaves these two out.
+    required: str = ""
+    found: str = ""
+
+
+class Case(Struct):
+    """An item, with the trial that explains its outcome."""
+
+    dataset_item_id: str
+    input: Any
+    assertion: str
+    reason: str
+    trace_url: str
+    safety: bool
+    flaky: bool
+
+
+class Decision(Case):
+    outcome: str
+
+
+class Flaky(Struct):
+    dataset_item_id: str
+    baseline_runs: str  # passed trials over all trials, such as 2/3
+    candidate_runs: str
+
+
+class ReviewItem(Struct):
+    dataset_item_id: str | None
+    why: str
+    # For people only; the JSON leaves these two out.
+    input: Any = None
+    trace_url: str | None = None
+
+
+class SkippedRun(Struct):
+    experiment_id: str
+    name: str
+    why: str
+
+
+class WaiverUsed(Struct):
+    dataset_item_id: str
+    reason: str
+    owner: str
+    expires: date
+    state: WaiverState
+
+
+class Evidence(Struct):
+    items: int
+    fixes: int
+    regressions: int
+    sign_test_p: float
+
+
+class Result(Struct, kw_only=True):
+    status: Status
+    policy: PolicyUsed | None = None
+    suite: SuiteUsed | None = None
+    baseline: RunSummary | None = None
+    candidate: RunSummary | None = None
+    criteria: list[Criterion] = []
+    regressions: list[Case] = []
+    must_pass_failures: list[Case] = []
+    still_failing: list[Case] = []
+    flaky: list[Flaky] | Literal["not_evaluated"] = "not_evaluated"
+    review_items: list[ReviewItem] = []
+    judge_sample: list[Decision] = []
+    new_items: list[Decision] = []
+    waivers: list[WaiverUsed] = []
+    skipped_runs: list[SkippedRun] = []
+    evidence: Evidence | None = None
+    notes: list[str] = []
+    compare_url: str | None = None
+    recorded: bool = False
+    reason: str | None = None
+    next_step: str
+
+    @property
+    def failed(self) -> list[str]:
+        return [row.name for row in self.criteria if not row.passed]
+
+
+def blocked(
+    error: BaseException, policy: PolicyUsed | None = None, suite: SuiteUsed | None = None
+) -> Result:
+    cause = as_blocked(error)
+    return Result(
+        status="blocked", policy=policy, suite=suite, reason=cause.reason, next_step=cause.next_step
+    )

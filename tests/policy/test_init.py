@@ -1,0 +1,44 @@
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from jsonschema import Draft202012Validator
+
+from opik_gate.policy.init import schema_text
+from opik_gate.policy.load import load_policy
+from opik_gate.policy.model import PolicyDocument
+from tests.helpers import cli
+
+
+def test_init_writes_the_defaults_and_the_schema_they_refer_to():
+    assert cli("init").exit_code == 0
+    text = Path("opik-release-policy.yaml").read_text()
+    schema = json.loads(Path(text.splitlines()[0].partition("$schema=")[2]).read_text())
+    Draft202012Validator.check_schema(schema)
+    Draft202012Validator(schema).validate(yaml.safe_load(text))
+    assert load_policy().rules.model_dump() == PolicyDocument().model_dump()
+
+
+@pytest.mark.parametrize("name", ["opik-release-policy.yaml", ".opik/opik-release-policy.yml"])
+def test_init_neither_overwrites_nor_hides_a_policy(name):
+    Path(".opik").mkdir()
+    Path(name).write_text("min_items: 3")
+    assert cli("init").exit_code == 5
+    assert load_policy().rules.min_items == 3
+
+
+@pytest.mark.parametrize(
+    ("policy", "valid"),
+    [
+        ({"pass_rate": "90%", "cost_per_item_max_increase": False, "safety_tags": "pii"}, True),
+        ({"min_items": None, "suites": {"a": {"measure": "trace"}}}, True),
+        ({"pass_rate": 90}, False),
+        ({"min_items": -1}, False),
+        ({"min_itmes": 1}, False),
+        ({"suites": {"a": {"measure": "both"}}}, False),
+        ({"waivers": [{"item": "a"}]}, False),
+    ],
+)
+def test_the_schema_catches_what_the_gate_would(policy, valid):
+    assert Draft202012Validator(json.loads(schema_text())).is_valid(policy) == valid
