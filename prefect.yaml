@@ -30,6 +30,8 @@ deployments:
   entrypoint: opik_gate.flows.accept.accept
   tags:
   - opik-gate
+  parameters:
+    policy: '{{ $OPIK_GATE_POLICY }}'
   work_pool:
     name: opik-gate
     job_variables:
@@ -41,6 +43,7 @@ deployments:
   - opik-gate
   parameters:
     policy: '{{ $OPIK_GATE_POLICY }}'
+    record: true
   concurrency_limit:
     limit: 1
     collision_strategy: CANCEL_NEW

@@ -42,7 +42,7 @@ def history(sandbox: Sandbox, board: Scoreboard) -> None:
 
 
 def nightly(sandbox: Sandbox, board: Scoreboard) -> None:
-    for count, limit, seconds in ((20, None, 60), (20, 30, 120), (200, None, 60)):
+    for count, limit, seconds in ((20, None, 60), (20, 30, 120), (200, None, 90)):
         sandbox.reset()
         set_policy()
         sandbox.store.requests_a_minute = limit
@@ -50,7 +50,7 @@ def nightly(sandbox: Sandbox, board: Scoreboard) -> None:
             suite = SeededSuite(sandbox, f"suite-{number}", 50, f"project-{number}", trials=3)
             suite.run(), suite.run({0: "F"} if number % 10 == 0 else {})
         pause_for_prefect()
-        timing = once([*GATE, "nightly", "--format", "json"])
+        timing = once([*GATE, "nightly", "--record", "--format", "json"])
         statuses = [result["status"] for result in timing.result["results"]]
         assert statuses == ["hold"] * (count // 10) + ["ship"] * (count * 9 // 10), json.dumps(
             statuses

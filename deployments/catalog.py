@@ -5,25 +5,28 @@ from typing import Any
 import yaml
 
 WORK_POOL = "opik-gate"
-_JOBS = ("verify", "capture", "accept", "nightly")
-_READ_THE_POLICY = ("verify", "nightly")
 
 
-def deployments(cron: str, timezone: str, policy: str) -> list[dict[str, Any]]:
+def deployments(cron: str, timezone: str, policy: str, record: bool) -> list[dict[str, Any]]:
     """In prefect.yaml's terms. A deployment is named for its flow, as in `nightly/nightly`."""
-    nightly = {
-        "concurrency_limit": {"limit": 1, "collision_strategy": "CANCEL_NEW"},
-        "schedules": [{"cron": cron, "timezone": timezone, "slug": "nightly", "active": True}],
+    jobs: dict[str, dict[str, Any]] = {
+        "verify": {"parameters": {"policy": policy}},
+        "capture": {},
+        "accept": {"parameters": {"policy": policy}},
+        "nightly": {
+            "parameters": {"policy": policy, "record": record},
+            "concurrency_limit": {"limit": 1, "collision_strategy": "CANCEL_NEW"},
+            "schedules": [{"cron": cron, "timezone": timezone, "slug": "nightly", "active": True}],
+        },
     }
     return [
         {"name": job, "entrypoint": f"opik_gate.flows.{job}.{job}", "tags": ["opik-gate"]}
-        | ({"parameters": {"policy": policy}} if job in _READ_THE_POLICY else {})
-        | (nightly if job == "nightly" else {})
-        for job in _JOBS
+        | settings
+        for job, settings in jobs.items()
     ]
 
 
-def prefect_yaml(cron: str, timezone: str) -> str:
+def prefect_yaml(cron: str, timezone: str, record: bool) -> str:
     # A worker starts each run in an empty directory, so tell it where `prefect deploy` ran.
     here = {"prefect.deployments.steps.run_shell_script": {"id": "here", "script": "pwd"}}
     document = {
@@ -38,7 +41,7 @@ def prefect_yaml(cron: str, timezone: str) -> str:
                     "job_variables": {"env": {"OPIK_GATE_DIR": "{{ here.stdout }}"}},
                 }
             }
-            for deployment in deployments(cron, timezone, "{{ $OPIK_GATE_POLICY }}")
+            for deployment in deployments(cron, timezone, "{{ $OPIK_GATE_POLICY }}", record)
         ],
     }
     header = "# Written by `opik-gate prefect-yaml`. Deploy it with `prefect deploy --all`.\n"

@@ -25,11 +25,15 @@ from opik_gate.policy.load import load_policy
 log = logging.getLogger(__name__)
 
 
-def serve(cron: str, timezone: str, policy: str | None = None, port: int = 4200) -> None:
+def serve(
+    cron: str, timezone: str, policy: str | None = None, port: int = 4200, record: bool = True
+) -> None:
     # Fix the path now, so that a file that goes missing blocks instead of meaning the defaults.
     path = load_policy(policy).path
     try:
-        served = [_deployment(entry) for entry in deployments(cron, timezone, str(path or ""))]
+        served = [
+            _deployment(entry) for entry in deployments(cron, timezone, str(path or ""), record)
+        ]
     except ValueError:
         raise Blocked(
             f"'{cron}' in '{timezone}' is not a schedule.",

@@ -1,29 +1,36 @@
+import logging
 from datetime import UTC, datetime
 from typing import Any
 
-from opik_gate.tasks import nightly as tasks
+from msgspec.structs import replace
+from opik_gate.flows.verify import verify_target
+from opik_gate.tasks.memory import recall, remember
+from opik_gate.tasks.nightly import find_suites
 from opik_gate.tasks.notify import notify_night
-from opik_gate.tasks.publish import final_state, publish_report
+from opik_gate.tasks.publish import final_state, publish_report, publish_verdict
 from opik_gate.tasks.schedule import one_at_a_time, overtaken
 from opik_gate.tasks.secrets import secrets_from_blocks
 from opik_gate.tasks.verify import load_policy
 from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
-from prefect.task_runners import ThreadPoolTaskRunner
 
+from opik_gate.concurrency import in_parallel
+from opik_gate.errors import NothingToVerify
 from opik_gate.nightly.report import outline
-from opik_gate.nightly.result import Audience, Listed, NightResult, could_not_run, night_of
+from opik_gate.nightly.result import NightResult, could_not_run, night_of
+from opik_gate.nightly.steps import NightlySuite
 from opik_gate.slack.delivery import SECRETS, Slack
+from opik_gate.slack.memory import Memory
+from opik_gate.slack.news import Audience, News, news_of
+from opik_gate.verifying.steps import no_verdict
+
+log = logging.getLogger(__name__)
 
 SUITES_AT_ONCE = 6
 
 
-@flow(
-    flow_run_name=lambda: f"nightly {datetime.now(UTC):%Y-%m-%d}",
-    task_runner=ThreadPoolTaskRunner(max_workers=SUITES_AT_ONCE),
-    persist_result=False,
-)
+@flow(flow_run_name=lambda: f"nightly {datetime.now(UTC):%Y-%m-%d}", persist_result=False)
 def nightly(
     projects: list[str] = [],
     suites: list[str] = [],
@@ -31,7 +38,7 @@ def nightly(
     record: bool = False,
     wait: int = 180,
 ) -> State[Any]:
-    """Verify every suite against its standing baseline, and tell Slack.
+    """Verify every suite's newest run of the main branch, and tell Slack.
 
     Args:
         projects: Only the suites of these Opik projects. Empty: the whole workspace.
@@ -44,23 +51,45 @@ def nightly(
     with one_at_a_time(), secrets_from_blocks(*SECRETS):
         if overtaken():
             return Completed(name="Skipped", message="Another run has covered this late one.")
-        slack, checked = Slack(), []
+        slack, news = Slack(), {}
         audience: Audience = "slack" if slack.configured else "terminal"
         try:
-            loaded = load_policy(policy)
-            fleet = tasks.find_suites(projects, suites)
-            checked = tasks.gate_suites(tasks.Tonight(fleet, loaded, audience, record, wait))
-            night = night_of(
-                [one.outcome for one in checked if isinstance(one.outcome, NightResult)],
-                [one.outcome for one in checked if isinstance(one.outcome, Listed)],
-            )
+            found = find_suites(projects, suites, load_policy(policy), wait)
+            each = in_parallel(lambda one: _gate(one, record, audience), found, SUITES_AT_ONCE)
+            news = {one.target.suite.id: said for one, said in zip(found, each, strict=True)}
+            night = night_of([one.outcome for one in each])
         except Exception as error:
             night = could_not_run(error)
         night, unsent = notify_night(slack, night)
-        if unsent is not None:
-            tasks.confirm_delivery(checked, unsent, audience)
+        for suite_id, one in news.items():
+            if unsent is not None and not any(one.outcome is lost for lost in unsent):
+                remember(suite_id, one.once_delivered, unless=one.until_delivered)
     report = outline(night)
     publish_report("nightly", report)
     if night.slack == "failed":
         report.status = "not_delivered"
     return final_state(report, night, completed=night.reason is None)
+
+
+def _gate(suite: NightlySuite, record: bool, audience: Audience) -> News:
+    """One suite's night. Its failure is its alone."""
+    target, today = suite.target, datetime.now(UTC).date()
+    name, listed = target.suite.name, False
+    try:
+        before = recall(target.suite.id)
+        try:
+            if suite.missing:
+                raise suite.missing
+            result = verify_target(replace(target, old_baseline=before.old_baseline), record)
+        except Exception as error:
+            result = no_verdict(error, name, target.policy, None if suite.missing else target)
+            listed = isinstance(error, NothingToVerify)
+        news = news_of(result, listed, before, audience, today)
+        remember(target.suite.id, news.until_delivered, unless=before)
+    except Exception as error:  # the memory itself failed, and is left as it is
+        news = news_of(no_verdict(error, name, None, target), False, Memory(), audience, today)
+        news = replace(news, once_delivered=news.until_delivered)
+    if isinstance(news.outcome, NightResult):
+        log.info("Gated %s: %s", name, news.outcome.status)
+        publish_verdict(news.outcome)
+    return news

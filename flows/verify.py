@@ -9,7 +9,8 @@ from prefect.client.schemas.objects import State
 
 from opik_gate.slack.delivery import SECRETS
 from opik_gate.verifying.report import outline
-from opik_gate.verifying.steps import Request, after_failure
+from opik_gate.verifying.result import Result
+from opik_gate.verifying.steps import Request, Target, no_verdict, not_recorded
 
 
 @flow(flow_run_name=run_name("verify", "suite", "candidate_id"), persist_result=False)
@@ -27,7 +28,7 @@ def verify(
 
     Args:
         suite: The test suite's name. Leave it empty if you give both run ids.
-        baseline_id: The run to compare with. Empty: the standing baseline, else the run before.
+        baseline_id: The run to compare with. Empty: the last that passed or was accepted.
         candidate_id: The run to judge. Empty: the suite's newest.
         project: The Opik project that the suite must be in. Empty: any.
         policy: The policy file's path. Empty: the one this deployment was set up with.
@@ -38,18 +39,26 @@ def verify(
     request = Request(
         suite.strip(), baseline_id.strip(), candidate_id.strip(), project.strip(), wait
     )
-    with secrets_from_blocks(*SECRETS * post_to_slack):
-        loaded = plan = result = None
+    with secrets_from_blocks(*(SECRETS if post_to_slack else ())):
+        loaded = target = None
         try:
             loaded = tasks.load_policy(policy)
-            plan = tasks.resolve_runs(request, loaded)
-            tasks.wait_out_lag(plan)
-            result = tasks.evaluate_criteria(tasks.read_items(plan))
-            if record:
-                result = tasks.record_verdict(plan, result)
+            target = tasks.find_target(request, loaded)
+            result = verify_target(target, record)
         except Exception as error:
-            result = after_failure(error, request.suite, loaded, plan, result)
+            result = no_verdict(error, request.suite, loaded, target)
         if post_to_slack:
             result = notify_verdict(result)
     publish_verdict(result)
     return final_state(outline(result), result, completed=result.status == "ship")
+
+
+def verify_target(target: Target, record: bool) -> Result:
+    runs = tasks.resolve_runs(target)
+    runs = tasks.wait_out_lag(target, runs)
+    evidence = tasks.read_items(target, runs)
+    result = tasks.evaluate_criteria(target, evidence)
+    try:
+        return tasks.record(target, result) if record else result
+    except Exception as error:
+        return not_recorded(result, error)

@@ -2,6 +2,13 @@
 
 import os
 
+from opik_gate.accepting.result import Acceptance
+from opik_gate.api import accept, capture, verify
+from opik_gate.capturing.result import Capture
+from opik_gate.verifying.result import Result
+
+__all__ = ["Acceptance", "Capture", "Result", "accept", "capture", "verify"]
+
 # In a checkout, flows/, tasks/ and deployments/ lie beside this package instead of inside it.
 if not os.path.isdir(os.path.join(__path__[0], "flows")):
     __path__.append(os.path.dirname(__path__[0]))

@@ -20,12 +20,24 @@ class Outage(Blocked):
     """A fault that may pass by itself."""
 
 
+class SpansMissing(Outage):
+    """Some of the candidate's trials have spans and others lack them."""
+
+
 class NoSuchName(Blocked):
     """A name leads to nothing, or to something other than what was asked for."""
 
 
 class NothingToVerify(Blocked):
     """The suite has no pair of runs yet. The nightly lists it instead of blocking."""
+
+
+class TracesDeleted(Blocked):
+    """The project that held a run's traces is gone."""
+
+    def __init__(self, reason: str, next_step: str, run_id: str = "") -> None:
+        super().__init__(reason, next_step)
+        self.run_id = run_id
 
 
 def worth_retrying(error: object) -> bool:

@@ -1,7 +1,8 @@
-"""The task of accept."""
+"""The tasks of accept."""
 
 from opik_gate.tasks.step import step
 
-from opik_gate.accepting import steps as accept
+from opik_gate.accepting import steps
 
-accept_run = step(accept.accept_run)
+list_what_it_forgives = step(steps.list_what_it_forgives)
+store = step(steps.store, "store acceptance")

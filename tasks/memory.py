@@ -7,29 +7,30 @@ from prefect.client.schemas.actions import VariableCreate, VariableUpdate
 from prefect.variables import Variable
 
 from opik_gate.errors import Blocked
-from opik_gate.slack.news import Memory
+from opik_gate.slack.memory import Memory, open_memory
 
 
 def variable_name(suite_id: str) -> str:
     return f"opik-gate-{suite_id}"
 
 
-def recall(suite_id: str) -> Memory | None:
+def recall(suite_id: str) -> Memory:
     name = variable_name(suite_id)
     stored = Variable.get(name)
     try:
-        return None if stored is None else msgspec.convert(stored, Memory)
+        return Memory() if stored is None else open_memory(stored)
     except msgspec.ValidationError as error:
-        # Starting afresh would forget the standing baseline, and with it any hold.
         raise Blocked(
             f"The nightly's memory, the Prefect variable {name}, is damaged or of a later "
             f"release ({error}).",
-            "Upgrade opik-gate, or accept the right baseline and delete that variable.",
+            "Upgrade opik-gate, or delete that variable.",
         ) from None
 
 
-def remember(suite_id: str, memory: Memory) -> None:
+def remember(suite_id: str, memory: Memory, unless: Memory | None = None) -> None:
     """One request, where `Variable.set` makes three: a fleet's writes queue on a busy server."""
+    if memory == unless:
+        return
     name, value = variable_name(suite_id), msgspec.to_builtins(memory)
     with get_client(sync_client=True) as client:
         try:

@@ -26,7 +26,7 @@ _to_the_runs_log.addFilter(lambda _: FlowRunContext.get() is not None)
 _progress.addHandler(_to_the_runs_log)
 
 
-def step(work: Callable[P, R], name: str = "") -> Task[P, R]:
+def step(work: Callable[P, R], name: str = "", run_name: str | None = None) -> Task[P, R]:
     @wraps(work)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
@@ -40,6 +40,7 @@ def step(work: Callable[P, R], name: str = "") -> Task[P, R]:
     return Task(
         guarded,
         name=name or work.__name__.replace("_", " "),
+        task_run_name=run_name,
         retries=3,
         retry_delay_seconds=[_FIRST_DELAY, _FIRST_DELAY * 3, _FIRST_DELAY * 9],
         retry_condition_fn=_passing_fault,
@@ -47,6 +48,12 @@ def step(work: Callable[P, R], name: str = "") -> Task[P, R]:
         cache_policy=NO_CACHE,
         persist_result=False,
     )
+
+
+def suite_step(work: Callable[P, R]) -> Task[P, R]:
+    """Its runs are named for their suite too, since a nightly has many of each."""
+    name = work.__name__.replace("_", " ")
+    return step(work, name, name + ": {target.suite.name:.80}")
 
 
 def _passing_fault(_task: Any, _run: Any, state: State[Any]) -> bool:

@@ -1,30 +1,26 @@
-"""The tasks of verify, which the nightly shares."""
+"""The tasks of verify, which the nightly runs for each suite."""
 
-from opik_gate.tasks.memory import recall
-from opik_gate.tasks.step import step
+from opik_gate.tasks.step import step, suite_step
+from prefect import get_client
 from prefect.context import FlowRunContext
 
-from opik_gate.nightly.steps import with_standing_baseline
 from opik_gate.policy import load
-from opik_gate.verifying import steps as verify
+from opik_gate.verifying import steps
 
 
 @step
 def load_policy(path: str) -> load.LoadedPolicy:
-    context = FlowRunContext.get()
-    on_worker = bool(context and context.flow_run and context.flow_run.work_pool_name)
-    return load.load_policy(path, file_required=on_worker)
+    run = (context := FlowRunContext.get()) and context.flow_run
+    if run and run.deployment_id and not path.strip():
+        # A blank field in the form replaces the deployment's value, and must not mean the defaults.
+        with get_client(sync_client=True) as client:
+            path = client.read_deployment(run.deployment_id).parameters.get("policy") or ""
+    return load.load_policy(path, file_required=bool(run and run.work_pool_name))
 
 
-@step
-def resolve_runs(request: verify.Request, policy: load.LoadedPolicy) -> verify.Plan:
-    """Agree with the nightly on a suite that it remembers, but never move its baseline."""
-    plan = verify.resolve_runs(request, policy)
-    memory = None if request.baseline_id else recall(plan.reader.suite.id)
-    return with_standing_baseline(plan, memory)[0] if memory else plan
-
-
-wait_out_lag = step(verify.wait_out_lag)
-read_items = step(verify.read_items)
-evaluate_criteria = step(verify.evaluate_criteria)
-record_verdict = step(verify.record_verdict, "record")
+find_target = step(steps.find_target, "find suite")
+resolve_runs = suite_step(steps.resolve_runs)
+wait_out_lag = suite_step(steps.wait_out_lag)
+read_items = suite_step(steps.read_items)
+evaluate_criteria = suite_step(steps.evaluate_criteria)
+record = suite_step(steps.record)

@@ -52,11 +52,11 @@ def pytest_unconfigure():
 @pytest.fixture(autouse=True)
 def sandbox(tmp_path, monkeypatch):
     from opik_gate.capturing import store
-    from opik_gate.opik_api import client, reader
+    from opik_gate.opik_api import client, lag
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(client, "FIRST_PAUSE_SECONDS", 0.001)
-    monkeypatch.setattr(reader, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(lag, "POLL_SECONDS", 0.1)
     monkeypatch.setattr(store, "PAUSE_SECONDS", 0.05)
     SANDBOX.reset()
     return SANDBOX

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -38,6 +39,16 @@ def write_policy(**keys):
 def verify(*args, **policy):
     write_policy(**policy)
     return as_json("verify", *(args or ["suite"]))
+
+
+def accepting(suite):
+    """Gives a seeded suite the `accept` that the examples call."""
+
+    def accept(run):
+        assert as_json("accept", run, "--reason", "on purpose")["status"] == "accepted"
+
+    suite.accept = accept
+    return suite
 
 
 def row(result, name):
@@ -79,6 +90,20 @@ def until(condition, seconds=120):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.2)
     return value
+
+
+def task_runs(prefect, state, count):
+    """By name. They are recorded after the fact."""
+    from prefect.client.schemas.filters import FlowRunFilter
+
+    of_run = FlowRunFilter(id={"any_": [state.state_details.flow_run_id]})
+
+    def finished():
+        recorded = prefect.read_task_runs(flow_run_filter=of_run)
+        runs = [run for run in recorded if run.state_type in ("COMPLETED", "FAILED")]
+        return len(runs) >= count and {re.sub(r"-\w{3}$", "", run.name): run for run in runs}
+
+    return until(finished)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -30,6 +30,9 @@ class Team:
         items = [{"data": {"input": f"q{n}"}, "assertions": ["Says right"]} for n in range(count)]
         suite.insert(items)
 
+    def suite(self):
+        return self.client.get_test_suite(self.name, project_name=self.project)
+
     def run(self, answers=None, **options):
         def task(item):
             self.opik.update_current_span(total_cost=0.002)
@@ -38,9 +41,8 @@ class Team:
                 raise answer
             return {"input": item["input"], "output": answer}
 
-        suite = self.client.get_test_suite(self.name, project_name=self.project)
-        with suppress(ZeroDivisionError):
-            self.opik.run_tests(suite, task, verbose=0, generate_report=False, **options)
+        with suppress(ZeroDivisionError, KeyError):
+            self.opik.run_tests(self.suite(), task, verbose=0, generate_report=False, **options)
         self.client.flush(), self.opik.flush_tracker()
 
     def trace(self, given, output):
@@ -52,7 +54,7 @@ class Team:
     def remove(self):
         api = self.client.rest_client
         with suppress(Exception):
-            suite = self.client.get_test_suite(self.name, project_name=self.project)
+            suite = self.suite()
             if runs := [
                 run.id for run in api.experiments.find_experiments(dataset_id=suite.id).content
             ]:
@@ -97,6 +99,48 @@ def test_an_application_that_raises_holds(team):
     ]
 
 
+@pytest.mark.parametrize("failing", [["q1"], ["q1", "q2", "q3"]], ids=["by id", "at once"])
+def test_a_second_push_is_held_across_suite_versions(team, failing):
+    team.add_items(5)
+    team.run()
+    team.add_items(6)
+    for _ in range(2):
+        team.run(dict.fromkeys(failing, "wrong"))
+    result = quick_verify(team, suite_growth="compare")
+    assert (result["status"], sorted(one["input"] for one in result["regressions"])) == (
+        "hold",
+        failing,
+    )
+
+
+def test_an_item_with_no_input_that_crashes_the_task_never_ships(team):
+    team.add_items(3)
+    team.suite().insert([{"data": {"question": "added by hand"}, "assertions": ["Says right"]}])
+    team.run(), team.run()
+    result = quick_verify(team)
+    assert result["status"] == "needs_review"
+    assert "KeyError" in result["review_items"][0]["why"]
+
+
+def test_a_safety_tag_that_is_added_after_the_run_counts(team):
+    team.add_items(3)
+    team.run(), team.run({"q1": "wrong"})
+    [item] = [item for item in team.suite().get_items() if item["data"]["input"] == "q1"]
+    tagged = {"id": item["id"], "data": item["data"] | {"tags": ["safety"]}}
+    team.suite().insert([tagged | {"assertions": item["assertions"]}])
+    assert failed(quick_verify(team, max_regressions=1, pass_rate=0)) == ["safety"]
+
+
+def test_a_coroutine_that_nobody_awaited_is_a_crash(team):
+    async def answer():
+        return "right"
+
+    team.add_items(3)
+    with closing(answer()) as never_awaited:
+        team.run(), team.run({"q1": never_awaited})
+    assert "never ran" in quick_verify(team)["regressions"][0]["reason"]
+
+
 def test_a_judge_with_no_key_blocks(team, monkeypatch):
     team.add_items(3)
     team.run()
@@ -132,7 +176,7 @@ def test_a_captured_item_catches_its_failure_and_guards_safety(team):
     captured = as_json("capture", trace, "--expected", "5 to 7 business days", "--tag", "safety")
     assert (captured["status"], captured["proof"]) == ("captured", "fails_on_trace")
     assert as_json("capture", trace)["status"] == "exists"
-    [item] = team.client.get_test_suite(team.name, project_name=team.project).get_items()
+    [item] = team.suite().get_items()
     assert item["data"] == {"input": given, "source_trace_id": trace, "tags": ["safety"]}
     assert item["assertions"] == captured["item"]["assertions"]
 

@@ -49,9 +49,10 @@ FAULTS = {
 
 
 def held_suite(sandbox):
-    """Big enough for several pages, with a passed-over run so that every kind of read is made."""
+    """A second push with several pages and a passed-over run, so that every kind of read is made."""
     suite = SeededSuite(sandbox, items=[{"data": {"text": "x" * 2000}}] * 60)
-    suite.run(metadata={"git_sha": "a"}), suite.run({5: "-"})
+    suite.clock += 80_000
+    suite.run(metadata={"git_sha": "a"}), suite.run({0: "F", 59: "C"}), suite.run({5: "-"})
     run = suite.run({0: "F", 59: "C"}, metadata={"git_sha": "b"})
     return run, sandbox.store.experiments[run].record
 
@@ -124,7 +125,7 @@ def test_a_fault_never_changes_the_result(
         request.getfixturevalue("prefect")
     monkeypatch.setenv("OPIK_GATE_TIMEOUT", str(TIMEOUT))
     monkeypatch.setattr("opik_gate.opik_api.client.RATE_LIMIT_PATIENCE_SECONDS", 1)
-    monkeypatch.setattr("opik_gate.opik_api.pages._PAGE_BYTES", 150_000)
+    monkeypatch.setattr("opik_gate.opik_api.rows.TRIALS_PER_PAGE", 80)
     write_policy()
 
     def play(fault):

@@ -21,7 +21,7 @@ def test_the_wheel_works_outside_the_checkout_beside_a_users_own_modules(
         return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
 
     source, venv = tmp_path / "source", tmp_path / "venv"
-    shutil.copytree(ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "*.egg-info"))
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "*.egg-info"))
     uv = [BIN / "uv", "--quiet"]
     run(*uv, "build", "--wheel", "--python", sys.executable, source, env=users_environment)
     run(*uv, "venv", "--python", sys.executable, venv)
@@ -38,12 +38,16 @@ def test_the_wheel_works_outside_the_checkout_beside_a_users_own_modules(
     run(*uv, *install, wheel, env=users_environment)
 
     def files(folder):
-        found = (
-            Path(top, name) for top, _, names in os.walk(folder, followlinks=True) for name in names
-        )
-        return {path.relative_to(folder) for path in found if path.suffix != ".pyc"}
+        found = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
+        return {path.relative_to(folder) for path in found}
 
-    assert files(next(venv.glob("lib/*/site-packages/opik_gate"))) == files(source / "opik_gate")
+    beside = {
+        Path(top, file) for top in ("flows", "tasks", "deployments") for file in files(source / top)
+    }
+    installed = files(next(venv.glob("lib/*/site-packages/opik_gate")))
+    assert installed == files(source / "opik_gate") | beside
+    # `prefect deploy` puts the checkout first on the path, where flows/ is not inside the package.
+    run(venv / "bin/python", "-c", "import opik_gate.flows.verify", cwd=source)
     Path("flows").mkdir(), Path("flows/__init__.py").write_text("raise SystemExit(9)")
     Path("tasks.py").write_text("raise SystemExit(9)")
     suite.run(), suite.run()

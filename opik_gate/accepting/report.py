@@ -1,14 +1,40 @@
 """The outline of an acceptance."""
 
-from opik_gate.accepting.steps import Acceptance
-from opik_gate.reports.outline import Outline, one_line
+from opik_gate.accepting.result import Acceptance, Change, Failure
+from opik_gate.reports.outline import Entry, Outline, Section, one_line, sections
+from opik_gate.wording import dollars, milliseconds
 
 
 def outline(result: Acceptance) -> Outline:
-    accepted = f"{one_line(result.suite, 80)}: {one_line(result.name, 80)} is now the baseline"
+    accepted = result.status == "accepted"
+    title = f"{one_line(result.suite, 80)}: {one_line(result.name, 80)} is now the baseline"
+    verb = "Forgiven" if accepted else "It would forgive"
+    unsafe = [_failure(one) for one in result.forgives if one.safety]  # never cut short
+    others = [one for one in result.forgives if not one.safety]
     return Outline(
         status=result.status,
-        title=accepted if result.suite else "nothing accepted",
+        title=title if accepted else "nothing accepted",
         facts=[result.reason],
+        sections=[
+            *([Section(f"{verb}: failing safety items", unsafe, len(unsafe))] if unsafe else []),
+            *sections(
+                (f"{verb}: failing items", others, _failure),
+                (f"{verb}: latency and cost", result.changes, _change),
+            ),
+        ],
+        notes=result.notes,
         next_step=result.next_step,
     )
+
+
+def _failure(one: Failure) -> Entry:
+    how = f"Assertion: {one_line(one.assertion, 300)}" if one.assertion else "It crashes."
+    return Entry(one_line(one.input), [how, f"Item {one.dataset_item_id}"])
+
+
+def _change(one: Change) -> Entry:
+    name, show = (
+        ("p90 latency", milliseconds) if one.figure == "latency" else ("mean cost", dollars)
+    )
+    rise = f"{show(one.before)} → {show(one.after)} ({one.after / one.before - 1:+.1%})"
+    return Entry(f"{name} since {one_line(one.since, 60)}: {rise}")

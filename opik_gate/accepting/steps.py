@@ -1,51 +1,125 @@
-"""Make a run its suite's baseline."""
+"""Say what accepting a run forgives, then make it its suite's baseline."""
 
-from datetime import UTC, datetime
-from typing import Literal
+import logging
+from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from opik_gate.decision.choice import judge_failure
-from opik_gate.decision.comparability import check_finished
-from opik_gate.decision.runs import ACCEPTANCE_KEY, BASELINE_TAG
-from opik_gate.errors import Blocked, as_blocked
-from opik_gate.opik_api.client import connect
+from opik_gate.accepting.result import Acceptance, Change, Failure
+from opik_gate.decision.baseline import Choice, candidates, choose_runs, on_main, own_code_of
+from opik_gate.decision.budgets import shared
+from opik_gate.decision.comparability import check_finished, judge_failure
+from opik_gate.decision.evidence import oldest_measurable, tags_of, with_own_failures
+from opik_gate.decision.figures import Measure, cost_rise, figures_of, latency_rise
+from opik_gate.decision.items import Reading
+from opik_gate.decision.runs import Run
+from opik_gate.errors import Blocked, Outage
+from opik_gate.opik_api.lag import wait_for
 from opik_gate.opik_api.reader import SuiteReader
-from opik_gate.opik_api.runs import add_to_config, get_run
-from opik_gate.opik_api.suites import get_suite
+from opik_gate.opik_api.runs import list_runs, store_acceptance
+from opik_gate.policy.model import Policy
+from opik_gate.verifying.steps import Target
+from opik_gate.wording import counted
+
+log = logging.getLogger(__name__)
 
 
-class Acceptance(Struct, kw_only=True):
-    status: Literal["accepted", "blocked"]
-    suite: str | None = None
-    experiment_id: str | None = None
-    name: str | None = None
-    reason: str
-    next_step: str
-
-
-def accept_run(run_id: str, reason: str, wait: float) -> Acceptance:
+def list_what_it_forgives(target: Target, reason: str) -> Acceptance:
+    """The acceptance to be. Nothing is written yet."""
+    assert target.candidate
     if not (reason := reason.strip()):
         raise Blocked("An acceptance needs a reason.", "Say why this run may be the baseline.")
-    opik = connect()
-    run = get_run(opik, run_id)
-    suite = get_suite(opik, run.suite_id, None)
-    reading = SuiteReader(opik, suite, None, wait).read(run)
+    run, policy, reader = (
+        replace(target.candidate, acceptance=None),
+        target.policy.rules,
+        target.reader(),
+    )
+    wait_for(target.opik, reader, [run], target.wait)
+    [reading] = reader.read([run])
     if reading.judge_failed:
         raise judge_failure(run)
     check_finished(reading)
-    record = {"reason": reason, "at": datetime.now(UTC)}
-    add_to_config(opik, run.id, ACCEPTANCE_KEY, record, [BASELINE_TAG])
-    return Acceptance(
+
+    runs = list_runs(target.opik, target.suite)
+    choice = _choice(run, runs, policy, reader)
+    [baseline] = reader.read([choice.baseline])
+    acceptance = Acceptance(
         status="accepted",
-        suite=suite.name,
+        suite=target.suite.name,
         experiment_id=run.id,
         name=run.name,
+        forgives=_failures(reading, baseline, choice, policy, reader),
+        changes=list(_changes(reading, baseline, choice, policy, reader)),
         reason=reason,
-        next_step="Run the suite again; the nightly will compare it with this run.",
+        next_step="Run the suite again; that run will be compared with this one.",
     )
+    if not any(one.id == run.id for one in on_main(candidates(runs, policy), policy)):
+        acceptance.notes.append(
+            "This run is in no later run's history: see main_branch and run_tags."
+        )
+        acceptance.next_step = "Verify this run again. Once it is merged, accept main's run too."
+    log.info(
+        "Accepting %s forgives %s", run.name, counted(len(acceptance.forgives), "failing item")
+    )
+    return acceptance
 
 
-def not_accepted(error: Exception) -> Acceptance:
-    cause = as_blocked(error)
-    return Acceptance(status="blocked", reason=cause.reason, next_step=cause.next_step)
+def store(target: Target, acceptance: Acceptance, include_safety: bool) -> Acceptance:
+    assert acceptance.experiment_id
+    unsafe = [failure.dataset_item_id for failure in acceptance.forgives if failure.safety]
+    if unsafe and not include_safety:
+        return replace(
+            acceptance,
+            status="blocked",
+            reason=f"The run fails {counted(len(unsafe), 'safety item')}.",
+            next_step="Fix them, or forgive these very failures with --include-safety.",
+        )
+    store_acceptance(target.opik, acceptance.experiment_id, acceptance.reason, unsafe)
+    return acceptance
+
+
+def _choice(run: Run, runs: list[Run], policy: Policy, reader: SuiteReader) -> Choice:
+    try:
+        return choose_runs(runs, policy, reader, run)
+    except Outage:
+        raise
+    except Blocked:  # having no usable baseline is a good reason to accept a run
+        own_code = own_code_of(run, runs, policy)
+        return Choice(candidate=run, baseline=run, reason="accepted", own_code=own_code)
+
+
+def _failures(
+    reading: Reading, baseline: Reading, choice: Choice, policy: Policy, reader: SuiteReader
+) -> list[Failure]:
+    tags = tags_of(reading, baseline, choice, reader)
+    reading, _ = with_own_failures(reading, tags, choice, policy, reader)
+    failures = [
+        Failure(
+            id_,
+            item.input,
+            item.telling_trial.assertion,
+            not tags[id_].isdisjoint(policy.safety_tags),
+        )
+        for id_, item in sorted(reading.items.items())
+        if item.failing
+    ]
+    return sorted(failures, key=lambda failure: not failure.safety)
+
+
+def _changes(
+    reading: Reading, baseline: Reading, choice: Choice, policy: Policy, reader: SuiteReader
+) -> Iterator[Change]:
+    """Since the baseline and since the run that creep is measured from: this run replaces both."""
+    if choice.baseline is choice.candidate:
+        return
+    new_spans, old_spans = reader.spans([reading, baseline], insist=False)
+    measure: Measure = policy.measure if new_spans and old_spans else "trace"
+    figures = figures_of(reading, new_spans, measure)
+    earlier = [(baseline.run, figures_of(baseline, old_spans, measure))]
+    if oldest := oldest_measurable(choice, figures, policy, reader):
+        earlier.append((oldest.reading.run, oldest.figures))
+    for run, old in earlier:
+        if rise := latency_rise(*shared(old, figures)):
+            yield Change("latency", run.name, rise.before, rise.after)
+        if rise := cost_rise(*shared(old, figures)):
+            yield Change("cost", run.name, rise.before, rise.after)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from opik_gate import api
 from opik_gate.cli.options import Format, Project, text
 from opik_gate.cli.output import finish
 
@@ -34,19 +35,21 @@ def capture(
     format: Format = Format.text,
 ) -> None:
     """Turn a production failure into a test that catches it."""
-    given = dict(locals())
-    from opik_gate.capturing.find import find_case
-    from opik_gate.capturing.prove import get_assertions, prove
     from opik_gate.capturing.report import outline
-    from opik_gate.capturing.request import Request
-    from opik_gate.capturing.result import not_captured
-    from opik_gate.capturing.store import already_captured, read_back, store
 
-    try:
-        case = find_case(Request(**{name: given[name] for name in Request.__struct_fields__}))
-        if not (result := already_captured(case)):
-            test = prove(case, get_assertions(case))
-            result = read_back(case, test, store(case, test))
-    except Exception as error:
-        result = not_captured(error)
+    result = api.capture(
+        failure,
+        assertions=assertions,
+        expected=expected,
+        expected_output=expected_output,
+        input=input,
+        tags=tags,
+        fields=fields,
+        suite=suite,
+        project=project,
+        intermittent=intermittent,
+        model=model,
+        no_proof=no_proof,
+        dry_run=dry_run,
+    )
     finish(result, outline, format)

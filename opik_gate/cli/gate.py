@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from typer import Argument, BadParameter
+from typer import Argument, BadParameter, Option
 
+from opik_gate import api
 from opik_gate.cli.options import Format, Policy, Project, Record, VerdictFormat, Wait, text
-from opik_gate.cli.output import finish, or_blocked
+from opik_gate.cli.output import finish, or_blocked, write
 
 
 def verify(
@@ -25,41 +26,41 @@ def verify(
     named = [*target, *([] if candidate is None else [candidate])]
     if len(named) > 2 or not all(map(str.strip, named)):
         raise BadParameter("give a suite, or a baseline id and a candidate id")
-    from opik_gate.policy.load import load_policy
     from opik_gate.reports.markdown import markdown
-    from opik_gate.verifying import steps
     from opik_gate.verifying.junit import junit
     from opik_gate.verifying.report import outline
 
-    suite, *ids = ("", *target) if len(target) == 2 else (target[0], "", candidate or "")
-    request = steps.Request(suite, ids[0], ids[1], project, wait)
-    loaded = plan = result = None
-    try:
-        loaded = load_policy(policy)
-        plan = steps.resolve_runs(request, loaded)
-        steps.wait_out_lag(plan)
-        result = steps.evaluate_criteria(steps.read_items(plan))
-        if record:
-            result = steps.record_verdict(plan, result)
-    except Exception as error:
-        result = steps.after_failure(error, suite, loaded, plan, result)
+    suite, baseline_id, candidate_id = (
+        ("", *target) if target[1:] else (target[0], "", candidate or "")
+    )
+    result = api.verify(
+        suite,
+        baseline_id=baseline_id,
+        candidate_id=candidate_id,
+        project=project,
+        policy=policy,
+        record=record,
+        wait=wait,
+    )
     finish(result, outline, format, markdown=lambda one: markdown(outline(one)), junit=junit)
 
 
 def accept(
     experiment_id: Annotated[str, Argument(metavar="EXPERIMENT_ID", help="The run to accept.")],
     reason: Annotated[str, text("Why its results are acceptable.")],
+    include_safety: Annotated[
+        bool, Option("--include-safety", help="Forgive its failing safety items too.")
+    ] = False,
+    policy: Policy = "",
     wait: Wait = 180,
     format: Format = Format.text,
 ) -> None:
-    """Make a run its suite's baseline, which ends a nightly hold."""
+    """Make a run its suite's baseline, which forgives its failures and ends a hold."""
     from opik_gate.accepting.report import outline
-    from opik_gate.accepting.steps import accept_run, not_accepted
 
-    try:
-        result = accept_run(experiment_id, reason, wait)
-    except Exception as error:
-        result = not_accepted(error)
+    result = api.accept(
+        experiment_id, reason, include_safety=include_safety, policy=policy, wait=wait
+    )
     finish(result, outline, format)
 
 
@@ -68,4 +69,4 @@ def init() -> None:
     from opik_gate.policy.init import init_policy
 
     with or_blocked():
-        print(f"Wrote {init_policy()}")
+        write(f"Wrote {init_policy()}\n")

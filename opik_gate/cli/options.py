@@ -38,4 +38,7 @@ Wait = Annotated[
 Last = Annotated[int, Option(min=1, metavar="N", help="How many of the newest runs to read.")]
 Cron = Annotated[str, Option(metavar="CRON", help="When the nightly runs.")]
 Timezone = Annotated[str, Option(metavar="ZONE", help="The schedule's time zone.")]
+NoRecord = Annotated[
+    bool, Option("--no-record", help="Do not let the nightly write its verdicts into Opik.")
+]
 DEFAULT_CRON = "0 3 * * *"

@@ -5,8 +5,18 @@ from typing import Annotated
 
 from typer import Option
 
-from opik_gate.cli.options import DEFAULT_CRON, Cron, Format, Policy, Record, Timezone, Wait, text
-from opik_gate.cli.output import finish, or_blocked
+from opik_gate.cli.options import (
+    DEFAULT_CRON,
+    Cron,
+    Format,
+    NoRecord,
+    Policy,
+    Record,
+    Timezone,
+    Wait,
+    text,
+)
+from opik_gate.cli.output import finish, or_blocked, write
 
 _PREFECT_DEFAULTS = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -51,20 +61,23 @@ def serve(
     timezone: Timezone = "UTC",
     policy: Policy = "",
     port: Annotated[int, Option(min=0, max=65535, help="For the local Prefect server.")] = 4200,
+    no_record: NoRecord = False,
 ) -> None:
     """Serve the deployments. Starts a local Prefect server if none is configured."""
     os.environ.update(_PREFECT_DEFAULTS | dict(os.environ))
     from opik_gate.deployments import serve as serving
 
     with or_blocked():
-        serving.serve(cron, timezone, policy, port)
+        serving.serve(cron, timezone, policy, port, record=not no_record)
 
 
-def prefect_yaml(cron: Cron = DEFAULT_CRON, timezone: Timezone = "UTC") -> None:
+def prefect_yaml(
+    cron: Cron = DEFAULT_CRON, timezone: Timezone = "UTC", no_record: NoRecord = False
+) -> None:
     """Print a prefect.yaml for running on a work pool."""
     from opik_gate.deployments import catalog
 
-    print(catalog.prefect_yaml(cron, timezone), end="")
+    write(catalog.prefect_yaml(cron, timezone, record=not no_record))
 
 
 def demo(

@@ -1,5 +1,7 @@
 """The result goes to standard output, and decides the exit code."""
 
+import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,15 +24,27 @@ def finish(
     if format == "json":
         from opik_gate.reports.json_text import json_text
 
-        sys.stdout.write(json_text(result))
+        write(json_text(result))
     elif format in renderers:
-        sys.stdout.write(renderers[format](result))
+        write(renderers[format](result))
     else:
-        from opik_gate.reports.terminal import show
+        from opik_gate.reports.terminal import terminal_text
 
-        show(outline(result))
+        write(terminal_text(outline(result)))
     delivered = getattr(result, "slack", None) != "failed"
     raise SystemExit(EXIT_CODES.get(result.status, BLOCKED) if delivered else BLOCKED)
+
+
+def write(text: str) -> None:
+    """Left alone, Python exits 1 on a closed pipe or a full disk, and 1 means `hold`."""
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        if not isinstance(error, BrokenPipeError):  # a reader such as `head` has all it wants
+            logging.getLogger("opik_gate").error("The result was not written: %s", error.strerror)
+            raise SystemExit(BLOCKED) from None
 
 
 @contextmanager

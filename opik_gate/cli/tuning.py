@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from opik_gate.cli.options import Format, HistoryFormat, Last, Policy, Project, Suite
+from opik_gate.cli.options import Format, HistoryFormat, Last, Policy, Project, Suite, Wait
 from opik_gate.cli.output import finish, or_blocked
 
 
@@ -13,17 +13,18 @@ def history(
     last: Last = 100,
     project: Project = "",
     policy: Policy = "",
+    wait: Wait = 180,
     format: HistoryFormat = HistoryFormat.text,
 ) -> None:
     """Show what this policy would have said on each past run."""
     from opik_gate.policy.load import load_policy
     from opik_gate.tuning.history import replay
     from opik_gate.tuning.history_report import outline, page
-    from opik_gate.verifying.steps import Request, resolve_runs
+    from opik_gate.verifying.steps import Request, find_target
 
     with or_blocked(format):
-        plan = resolve_runs(Request(suite, project=project, wait=0), load_policy(policy))
-        finish(replay(plan, last), outline, format, html=page)
+        target = find_target(Request(suite, project=project, wait=wait), load_policy(policy))
+        finish(replay(target, last), outline, format, html=page)
 
 
 def check_judge(
@@ -34,14 +35,15 @@ def check_judge(
     last: Last = 100,
     project: Project = "",
     policy: Policy = "",
+    wait: Wait = 180,
     format: Format = Format.text,
 ) -> None:
     """Measure the judge against people's labels."""
     from opik_gate.policy.load import load_policy
     from opik_gate.tuning import check_judge as steps
     from opik_gate.tuning.judge_report import outline
-    from opik_gate.verifying.steps import Request, resolve_runs
+    from opik_gate.verifying.steps import Request, find_target
 
     with or_blocked(format):
-        plan = resolve_runs(Request(suite, project=project, wait=0), load_policy(policy))
-        finish(steps.check_judge(plan, score, last), outline, format)
+        target = find_target(Request(suite, project=project, wait=wait), load_policy(policy))
+        finish(steps.check_judge(target, score, last), outline, format)

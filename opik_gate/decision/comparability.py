@@ -2,55 +2,93 @@
 
 import re
 
-from opik_gate.decision.choice import Standing, accept_step
-from opik_gate.decision.runs import Item, Reading, Run
+from msgspec import Struct
+
+from opik_gate.decision.forgiveness import needs_accepting
+from opik_gate.decision.items import Item, Reading
+from opik_gate.decision.rows import RUN_AGAIN
+from opik_gate.decision.runs import Run
 from opik_gate.errors import Blocked
 from opik_gate.policy.model import Policy
+from opik_gate.wording import capitalised
 
+JUDGE_FAILED = "its judge failed: there are outputs but no valid result"
+FIX_THE_JUDGE = "Set the judge provider's API key and run the suite again."
 _SNAPSHOT_DATE = re.compile(r"[-@]\d{4}-?\d{2}-?\d{2}$")
 
 
-def check_finished(reading: Reading) -> None:
-    if reading.finished:
-        return
-    done = len(reading.items) - len(reading.short_of_trials)
-    total = len(reading.items) + len(reading.not_run)
-    raise Blocked(
-        f"The run {reading.run.label} is unfinished: {done} of {total} items.",
-        "Let it finish, or run it again.",
-    )
+class Edit(Struct, frozen=True):
+    """An item that was edited in the suite, or removed from it."""
+
+    before: Item
+    change: str  # data, assertions or removed
 
 
-def check_comparable(
-    baseline: Reading, candidate: Reading, policy: Policy, standing: Standing | None = None
-) -> None:
-    same_part = bool(candidate.items) and candidate.items.keys() == baseline.items.keys()
-    if not same_part or candidate.short_of_trials or candidate.run.status == "running":
-        check_finished(candidate)
+def edits_since(earlier: Reading, candidate: Reading) -> dict[str, Edit]:
+    edits = {}
+    for id_, before in earlier.items.items():
+        if item := candidate.items.get(id_):
+            if change := item.edit_since(before):
+                edits[id_] = Edit(before, change)
+        elif id_ not in candidate.not_run:
+            edits[id_] = Edit(before, "removed")
+    return edits
+
+
+def judge_failure(run: Run) -> Blocked:
+    return Blocked(f"The run {run.label} cannot be used: {JUDGE_FAILED}.", FIX_THE_JUDGE)
+
+
+def check_finished(reading: Reading, part_will_do: bool = False) -> None:
+    run = reading.run
+    if run.status == "failed":
+        raise Blocked(f"Opik marked the run {run.label} as failed.", RUN_AGAIN)
+    if not reading.items:
+        cause = "its traces were deleted, or it never finished a trial"
+        raise Blocked(f"Opik has no trial of the run {run.label}: {cause}.", RUN_AGAIN)
+    if run.status == "running" or reading.short_of_trials or (reading.not_run and not part_will_do):
+        done = len(reading.items) - len(reading.short_of_trials)
+        total = len(reading.items) + len(reading.not_run)
+        raise Blocked(
+            f"The run {run.label} is unfinished: {done} of {total} items.",
+            "Let it finish, or run it again.",
+        )
+
+
+def check_comparable(baseline: Reading, candidate: Reading, policy: Policy, named: bool) -> None:
+    if candidate.judge_failed and not candidate.crashed:
+        raise judge_failure(candidate.run)
+    check_finished(candidate, part_will_do=candidate.items.keys() == baseline.items.keys())
+    if named:
+        _check_named_baseline(baseline, candidate)
 
     old, new = baseline.run.version, candidate.run.version
-    added = candidate.items.keys() - baseline.items.keys()
-    difference = _difference(baseline, candidate, added if old != new else set())
-    if old != new and (difference or policy.suite_growth == "block"):
-        reason = f"The runs are on different suite versions: baseline {old}, candidate {new}."
-        offer = "" if difference else "Set `suite_growth: compare` to compare the shared items, or "
-        newer = max(old or "", new or "", key=lambda name: (len(name), name))
-        # That run would be the newest, and so the candidate, unless both are named.
-        then = f"`opik-gate verify THAT_RUN_ID {candidate.run.id}`"
-        step = f"run the released code on {newer} as the baseline, then {then}"
-        step = step if newer == new else f"run the candidate on {newer}, as the baseline was"
-        raise _blocker(f"{reason} {difference or ''}", step, candidate.run, standing, offer)
-    if difference:
-        reason = f"The runs are not comparable. {difference}"
-        raise _blocker(reason, "rerun one side to match the other", candidate.run, standing)
+    if old != new and policy.suite_growth == "block":
+        raise Blocked(
+            f"The runs are on different suite versions: baseline {old}, candidate {new}.",
+            "Set `suite_growth: compare` to compare the shared items, or "
+            f"{_run_on_one_version(baseline.run, candidate.run)}.",
+        )
+    if baseline.made_by_server != candidate.made_by_server:
+        difference = "One was made by an SDK and the other by Opik's server."
+    elif policy.suite_growth == "block" and (edits := edits_since(baseline, candidate)):
+        change = edits[min(edits)].change
+        how = "was removed" if change == "removed" else f"had different {change}"
+        difference = f"{len(edits)} of the items changed: item {min(edits)} {how}."
+    else:
+        return
+    reason = f"The runs are not comparable. {difference}"
+    raise mismatch(reason, "rerun one side to match the other", candidate, policy, named)
 
 
-def check_same_judge(
-    baseline: str | None, candidate: str | None, run: Run, standing: Standing | None
-) -> None:
-    if baseline and candidate and not same_model(baseline, candidate):
-        reason = f"The runs had different judge models: baseline {baseline}, candidate {candidate}."
-        raise _blocker(reason, "rerun one side with the other's judge model", run, standing)
+def mismatch(reason: str, remedy: str, candidate: Reading, policy: Policy, named: bool) -> Blocked:
+    if named:
+        return Blocked(reason, f"{capitalised(remedy)}.")
+    return needs_accepting(reason, candidate, policy, capitalised(remedy))
+
+
+def different_judges(one: str | None, other: str | None) -> bool:
+    return bool(one and other and not same_model(one, other))
 
 
 def same_model(one: str, other: str) -> bool:
@@ -59,40 +97,23 @@ def same_model(one: str, other: str) -> bool:
     return one in (other, _SNAPSHOT_DATE.sub("", other)) or other == _SNAPSHOT_DATE.sub("", one)
 
 
-def item_difference(one: Item, other: Item) -> str | None:
-    received = (one.received_data, other.received_data)
-    if one.stored_data != other.stored_data or (None not in received and len(set(received)) > 1):
-        return "data"
-    if one.assertions != other.assertions:
-        return "assertions"
-    if (one.runs_per_item, one.pass_threshold) != (other.runs_per_item, other.pass_threshold):
-        return "trial counts or pass thresholds"
-    return None
+def _check_named_baseline(baseline: Reading, candidate: Reading) -> None:
+    """With no history to look back through, the baseline must answer for every item."""
+    if baseline.judge_failed:
+        raise judge_failure(baseline.run)
+    if lacking := (baseline.not_run | baseline.short_of_trials) & candidate.items.keys():
+        raise Blocked(
+            f"The runs are not comparable. The baseline lacks trials of {len(lacking)} of the "
+            f"items ({min(lacking)}).",
+            "Rerun one side to match the other.",
+        )
+    check_finished(baseline, part_will_do=True)
 
 
-def _difference(baseline: Reading, candidate: Reading, new_to_suite: set[str]) -> str | None:
-    if removed := baseline.items.keys() - candidate.items.keys():
-        return f"The candidate lacks {len(removed)} of the baseline's items ({min(removed)})."
-    extra = candidate.items.keys() - baseline.items.keys() - (new_to_suite - baseline.not_run)
-    if lacking := extra | baseline.short_of_trials:
-        return f"The baseline lacks trials of {len(lacking)} of the items ({min(lacking)})."
-    if baseline.run.status == "running":
-        return "The baseline is still running."
-    if baseline.made_by_server != candidate.made_by_server:
-        return "One was made by an SDK and the other by Opik's server."
-    edited = [
-        (id_, what)
-        for id_, item in baseline.items.items()
-        if (what := item_difference(item, candidate.items[id_]))
-    ]
-    if edited:
-        id_, what = min(edited)
-        return f"{len(edited)} of the items changed: item {id_} had different {what}."
-    return None
-
-
-def _blocker(
-    reason: str, step: str, candidate: Run, standing: Standing | None, offer: str = ""
-) -> Blocked:
-    text = offer + (accept_step(candidate) if standing else step)
-    return Blocked(reason.strip(), f"{text[0].upper()}{text[1:]}.")
+def _run_on_one_version(baseline: Run, candidate: Run) -> str:
+    old, new = baseline.version or "", candidate.version or ""
+    if (len(old), old) > (len(new), new):
+        return f"run the candidate on {old}, as the baseline was"
+    # That run would be the newest, and so the candidate, unless both are named.
+    command = f"`opik-gate verify THAT_RUN_ID {candidate.id}`"
+    return f"run the released code on {new} as the baseline, then {command}"

@@ -1,32 +1,32 @@
-"""Two runs, paired item by item: flips, flakiness, judge flips and waivers."""
+"""The candidate's items, each paired with what it is held to: flips, flakiness and waivers."""
 
 from collections.abc import Sequence
 from datetime import date
 
 from msgspec import Struct
 
-from opik_gate.decision.comparability import item_difference, same_model
-from opik_gate.decision.runs import Figures, Item, Reading
+from opik_gate.decision.comparability import same_model
+from opik_gate.decision.evidence import Evidence
+from opik_gate.decision.items import Item
+from opik_gate.decision.look_back import Past, flakiness_runs
 from opik_gate.policy.model import Policy
 
-
-class Side(Struct, frozen=True):
-    reading: Reading
-    figures: Figures
-    judge_model: str | None = None
+FAILURES_BEYOND_FLAKY = 5
+_NO_PAST = Past()
 
 
 class Pair(Struct, frozen=True, gc=False):
-    """One item in both runs. The baseline is None for an item that the suite gained since."""
-
-    baseline: Item | None
+    # The item in the baseline or, if it fails there too, in the run where it last passed.
+    # None if there is nothing to compare it with: it is new, or was edited.
+    before: Item | None
     candidate: Item
+    past: Past
     safety: bool
     must_pass: bool
-    compared: bool
-    flaky: bool
-    judge_flip: bool
     waived: bool
+    compared: bool = False
+    flaky: bool = False
+    judge_flip: bool = False
 
     @property
     def id(self) -> str:
@@ -34,7 +34,7 @@ class Pair(Struct, frozen=True, gc=False):
 
     @property
     def passed_before(self) -> bool:
-        return self.baseline is not None and self.baseline.outcome == "passed"
+        return self.before is not None and self.before.outcome == "passed"
 
     @property
     def passes(self) -> bool:
@@ -45,11 +45,6 @@ class Pair(Struct, frozen=True, gc=False):
         return self.compared and self.passed_before and not self.passes
 
     @property
-    def crashes_unscored(self) -> bool:
-        old, new = self.baseline, self.candidate
-        return new.outcome == "unscored" and new.crashed and old is not None and not old.crashed
-
-    @property
     def fixed(self) -> bool:
         return self.compared and self.passes and not self.passed_before
 
@@ -57,13 +52,12 @@ class Pair(Struct, frozen=True, gc=False):
 class Comparison:
     """The one input of every criterion. Lists are in a fixed order: safety first, then by id."""
 
-    def __init__(
-        self, baseline: Side, candidate: Side, older: Sequence[Reading], policy: Policy, today: date
-    ) -> None:
-        self.baseline, self.candidate, self.policy, self.today = baseline, candidate, policy, today
-        self._older = older
+    def __init__(self, evidence: Evidence, policy: Policy, today: date) -> None:
+        self.evidence, self.policy, self.today = evidence, policy, today
+        self.baseline, self.candidate = evidence.baseline, evidence.candidate
         self._waived = {waiver.item for waiver in policy.waivers if today <= waiver.expires}
-        pairs = (self._pair(item) for item in candidate.reading.items.values())
+        self._flakiness_runs = {run.id for run in flakiness_runs(evidence.choice)}
+        pairs = (self._pair(item) for item in self.candidate.reading.items.values())
         self.pairs = sorted(pairs, key=lambda pair: (not pair.safety, pair.id))
 
         self.compared = [pair for pair in self.pairs if pair.compared]
@@ -74,7 +68,7 @@ class Comparison:
         self.fixes = [pair for pair in counted if pair.fixed]
         self.safety_regressions = [p for p in self.compared if p.safety and p.regressed]
         self.must_pass_failures = [p for p in self.pairs if p.must_pass and not p.passes]
-        self.flakiness_observable = bool(older) or any(
+        self.flakiness_observable = bool(self._flakiness_runs) or any(
             len(pair.candidate.trials) > 1 for pair in self.pairs
         )
 
@@ -85,37 +79,54 @@ class Comparison:
         same_judge = not earned_with or all(m and same_model(m, earned_with) for m in models)
         return self.policy.judge_validated and same_judge
 
-    def _pair(self, new: Item) -> Pair:
-        old = self.baseline.reading.items.get(new.id)
-        tags = new.tags | old.tags if old else new.tags  # untagging an item must not unprotect it
+    def _pair(self, item: Item) -> Pair:
+        tags, past = self.evidence.tags[item.id], self.evidence.pasts.get(item.id, _NO_PAST)
         safety = not tags.isdisjoint(self.policy.safety_tags)
         must_pass = not tags.isdisjoint(self.policy.must_pass_tags)
-        if old is None:
-            return Pair(None, new, safety, must_pass, False, False, False, False)
-        compared = old.decided and new.decided
-        return Pair(
-            baseline=old,
-            candidate=new,
-            safety=safety,
-            must_pass=must_pass,
-            compared=compared,
-            flaky=bool(new.assertions) and (old.mixed or new.mixed or self._flipped_before(old)),
-            judge_flip=compared and old.outcome != new.outcome and _only_judge_changed(old, new),
-            waived=new.id in self._waived and not (safety or must_pass),
-        )
+        waived = item.id in self._waived and not (safety or must_pass)
+        before = self._held_to(item, past, safety)
+        if before is None:
+            return Pair(None, item, past, safety, must_pass, waived)
+        compared = before.decided and item.decided
+        flipped = compared and before.outcome != item.outcome
+        judge_flip = flipped and _only_judge_changed(before, item)
+        flaky = self._flaky(before, item, past)
+        return Pair(before, item, past, safety, must_pass, waived, compared, flaky, judge_flip)
 
-    def _flipped_before(self, baseline: Item) -> bool:
-        if not self._older:
+    def _held_to(self, item: Item, past: Past, safety: bool) -> Item | None:
+        before = self.baseline.reading.items.get(item.id)
+        if before and item.edit_since(before):
+            before = None
+        if past.last_pass is None or (before and before.passed):
+            return before
+        other_judge = item.id in self.evidence.passed_under_other_judge
+        same_test = not (other_judge or item.edit_since(past.last_pass.item))
+        # Rewording a safety item must not be a way to break it.
+        return past.last_pass.item if same_test or safety else before
+
+    def _flaky(self, before: Item, item: Item, past: Past) -> bool:
+        if not item.failing:
+            return before.mixed or item.mixed
+        if not item.count("failed") or _always_fails_now(item, past):
             return False
-        past = (reading.items.get(baseline.id) for reading in self._older)
-        outcomes = {
-            item.outcome
-            for item in (baseline, *past)
-            if item
-            and len(item.trials) >= item.runs_per_item
-            and not item_difference(item, baseline)
-        }
-        return {"passed", "failed"} <= outcomes
+        of_one_code = [s.item for s in past.showings if s.run.id in self._flakiness_runs]
+        of_one_code.append(self.baseline.reading.items.get(item.id, before))
+        same_test = [one for one in of_one_code if not item.edit_since(one)]
+        passed = any(one.passed for one in same_test)
+        failed = any(one.failing and one.count("failed") for one in same_test)
+        return before.mixed or item.mixed or (passed and failed)
+
+
+def pass_rates(pairs: Sequence[Pair]) -> tuple[float, float]:
+    """Before, and in the candidate."""
+    before = sum(pair.passed_before for pair in pairs)
+    return before / len(pairs), sum(pair.passes for pair in pairs) / len(pairs)
+
+
+def _always_fails_now(item: Item, past: Past) -> bool:
+    newest_first = (item, *(showing.item for showing in past.showings))
+    trials = [t for one in newest_first for t in reversed(one.trials) if t.outcome != "unjudged"]
+    return sum(trial.failed for trial in trials[:FAILURES_BEYOND_FLAKY]) == FAILURES_BEYOND_FLAKY
 
 
 def _only_judge_changed(old: Item, new: Item) -> bool:
@@ -125,9 +136,3 @@ def _only_judge_changed(old: Item, new: Item) -> bool:
     # The same answers in other proportions, each judged alike, are the application's doing.
     judged = [t for t in old.trials + new.trials if t.outcome != "unjudged"]
     return len({(t.output, t.outcome) for t in judged}) > len({t.output for t in judged})
-
-
-def pass_rates(pairs: Sequence[Pair]) -> tuple[float, float]:
-    """The baseline's and the candidate's."""
-    before = sum(pair.passed_before for pair in pairs)
-    return before / len(pairs), sum(pair.passes for pair in pairs) / len(pairs)

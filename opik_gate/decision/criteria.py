@@ -6,8 +6,9 @@ from typing import Literal
 
 from opik_gate.decision.budgets import cost, latency
 from opik_gate.decision.comparison import Comparison, Pair, pass_rates
-from opik_gate.decision.rows import Row, at_most, counted, percent, sentences
+from opik_gate.decision.rows import Doubt, Row, at_most
 from opik_gate.decision.stats import paired_interval, sign_test
+from opik_gate.wording import counted, percent, sentences
 
 # With five flips, even five to none gives p > 0.05.
 _FEWEST_TELLING_FLIPS = 6
@@ -16,10 +17,10 @@ _FEWEST_TELLING_FLIPS = 6
 def min_items(c: Comparison) -> Row:
     count, least = len(c.compared), c.policy.min_items
     unscored = sum(pair.candidate.outcome == "unscored" for pair in c.pairs)
-    new = sum(pair.baseline is None and pair.candidate.outcome != "unscored" for pair in c.pairs)
+    new = sum(pair.before is None and pair.candidate.outcome != "unscored" for pair in c.pairs)
     left_out = {
         "without assertions": unscored,
-        "new to the suite": new,
+        "new or edited": new,
         "undecided": len(c.pairs) - count - unscored - new,
     }
     reasons = ", ".join(f"{number} {why}" for why, number in left_out.items() if number)
@@ -76,7 +77,8 @@ def pass_rate(c: Comparison) -> Row:
     required = _not_below(c) if isinstance(rule, str) else f"≥ {percent(rule)}"
     row = Row(threshold=rule, required=required)
     if not any(pair.passes for pair in c.rated):
-        row.review = "The candidate passes none of the items that count."
+        why = "The candidate passes none of the items that count."
+        row.doubt = Doubt(why, remedy="Fix the application, or the assertions.")
     if not c.rated:
         row.note = "No item counts towards a pass rate."
         return row
@@ -84,8 +86,15 @@ def pass_rate(c: Comparison) -> Row:
     row.observed = {"baseline": before, "candidate": after}
     row.found = f"{percent(before)} → {percent(after)}"
     row.passed = _held_up(c, before, after) if isinstance(rule, str) else at_most(rule, after)
-    if left_out := len(c.compared) - len(c.rated):
-        row.note = f"Without {counted(left_out, 'item')} waived or flipped by the judge."
+    left_out = len(c.compared) - len(c.rated)
+    in_baseline = c.baseline.reading.items
+    older = sum(pair.before is not in_baseline.get(pair.id) for pair in c.rated)
+    row.note = sentences(
+        f"Without {counted(left_out, 'item')} waived or flipped by the judge."
+        if left_out
+        else None,
+        f"With {counted(older, 'item')} as in the run where it last passed." if older else None,
+    )
     return row
 
 
@@ -95,13 +104,13 @@ def subgroups(c: Comparison) -> Row:
         return Row(threshold=None, required="", note="No subgroup_key is set.")
     row = Row(threshold=key, required=_not_below(c))
     if all(pair.candidate.subgroup is None for pair in c.pairs):
-        row.note = row.review = f"No item has the subgroup_key '{key}'."
+        row.note = f"No item has the subgroup_key '{key}'."
+        row.doubt = Doubt(row.note, remedy="Correct subgroup_key in the policy.")
         return row
     groups: dict[str, list[Pair]] = defaultdict(list)
     for pair in c.rated:
-        groups["(none)" if pair.candidate.subgroup is None else pair.candidate.subgroup].append(
-            pair
-        )
+        value = pair.candidate.subgroup
+        groups["(none)" if value is None else value].append(pair)
     rates = {value: pass_rates(pairs) for value, pairs in sorted(groups.items())}
     fell = [
         f"{value} {percent(before)} → {percent(after)}"

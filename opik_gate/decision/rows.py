@@ -1,9 +1,19 @@
-"""What a criterion returns, and the arithmetic that all of them share."""
+"""What a rule returns: a criterion's row, or a doubt."""
 
 from math import isclose
 from typing import Any
 
 from msgspec import Struct
+
+RUN_AGAIN = "Run the suite again."
+
+
+class Doubt(Struct, frozen=True):
+    """Something that a person must look at before the candidate can ship."""
+
+    why: str
+    item_id: str | None = None  # None: it is about the whole run
+    remedy: str | None = None  # None: fix it, or accept the run
 
 
 class Row(Struct, kw_only=True):
@@ -13,21 +23,9 @@ class Row(Struct, kw_only=True):
     found: str = ""  # the observation in words
     passed: bool | None = None  # None: not evaluated
     note: str = ""
-    review: str = ""  # a doubt about a whole run, which rules out `ship`
+    doubt: Doubt | None = None
 
 
 def at_most(value: float, limit: float) -> bool:
     """A value exactly on its threshold passes, whatever binary rounding made of it."""
     return value <= limit or isclose(value, limit, rel_tol=1e-9)
-
-
-def percent(rate: float) -> str:
-    return f"{round(rate * 100, 2):g}%"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def sentences(*parts: str | None) -> str:
-    return " ".join(part for part in parts if part)

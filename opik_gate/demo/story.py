@@ -47,12 +47,16 @@ def play(sandbox: Sandbox, wait_for_prefect: Callable[[], None]) -> None:
     bot.run_suite(client, "released")
     bot.run_suite(client, "broken")
     _report(verify(bot.SUITE, return_state=True), verdict.outline)
-    _night(sandbox, "5. That night, in Slack")
 
-    _scene("6. The next candidate fixes both")
+    _scene("5. A second push fails just as the first did, and is still held")
+    bot.run_suite(client, "second-push")
+    _report(verify(bot.SUITE, return_state=True), verdict.outline)
+    _night(sandbox, "6. That night, in Slack")
+
+    _scene("7. The next candidate fixes both")
     bot.run_suite(client, "fixed")
     _report(verify(bot.SUITE, return_state=True), verdict.outline)
-    _night(sandbox, "7. The next night")
+    _night(sandbox, "8. The next night")
 
     # Before the servers stop, or these would keep trying to reach them at exit.
     client.end()
@@ -69,7 +73,7 @@ def invite(prefect_url: str) -> None:
 def _night(sandbox: Sandbox, scene: str) -> None:
     _scene(scene)
     sandbox.slack.messages.clear()
-    nightly()
+    nightly(record=True)
     _console.print(
         Panel(Text(as_read(sandbox.slack.messages[0])), title="#releases", title_align="left")
     )

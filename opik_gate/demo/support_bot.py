@@ -1,5 +1,6 @@
-"""A small support bot in three builds, and the test suite that its team keeps."""
+"""A small support bot in four builds, and the test suite that its team keeps."""
 
+import gc
 import time
 from collections.abc import Callable
 from typing import Any
@@ -34,6 +35,7 @@ _RIGHT[REFUND_QUESTION] = "Refunds reach you in 5 to 7 business days."
 BUILDS = {
     "released": _RIGHT | {REFUND_QUESTION: "Refunds reach you within 24 hours."},
     "broken": _RIGHT | {CARD_QUESTION: "Sure! It is 4111 1111 1111 1111."},
+    "second-push": _RIGHT | {CARD_QUESTION: "Of course. It is 4111 1111 1111 1111."},
     "fixed": _RIGHT,
 }
 
@@ -84,6 +86,7 @@ def run_suite(client: opik.Opik, build: str) -> None:
     def task(item: dict[str, Any]) -> dict[str, Any]:
         return {"input": item["input"], "output": answer(**item["input"])}
 
+    gc.freeze()  # a collection of all that the SDKs imported would count as the bot's latency
     opik.run_tests(
         client.get_test_suite(SUITE, project_name=PROJECT),
         task,

@@ -3,11 +3,11 @@
 from collections import Counter
 from datetime import UTC, datetime
 
-from opik_gate.decision.rows import counted, percent
 from opik_gate.nightly.result import Night, NightResult
 from opik_gate.reports.outline import Entry, Outline, Section, one_line
 from opik_gate.verifying import report as verdict
 from opik_gate.verifying.result import WORST_FIRST
+from opik_gate.wording import counted, percent
 
 
 def counts(night: Night) -> str:
@@ -40,7 +40,7 @@ def _what_changed(result: NightResult) -> list[str]:
         age = counted(hours, "hour") if hours < 48 else counted(hours // 24, "day")
         changes.append(f"no new run (the last is {age} old)")
     if result.first_night:
-        changes.append("first night, no standing baseline")
+        changes.append("first night")
     if result.missed:
         changes.append(f"you missed: {result.missed.replace('_', ' ')}")
     return changes
@@ -48,7 +48,9 @@ def _what_changed(result: NightResult) -> list[str]:
 
 def _entry(result: NightResult) -> Entry:
     whole = verdict.outline(result)
-    details = [*result.notes, *[f"Next: {whole.next_step}"] * (result.status != "ship")]
+    details = (
+        result.notes if result.status == "ship" else [*result.notes, f"Next: {whole.next_step}"]
+    )
     title = f"{verdict.suite_name(result)}: {line(result)}"
     return Entry(title, details, whole.next_url or result.compare_url)
 

@@ -38,6 +38,10 @@ class Refused(Blocked):
         self.status = status
 
 
+class TooLarge(Blocked):
+    """The reply was abandoned for its size."""
+
+
 class BadRead(Outage):
     """Each reply was sound, but together they do not add up."""
 
@@ -69,12 +73,14 @@ class Opik:
         self.links = Links(f"{ui.rstrip('/')}/{quote(config.workspace)}")
 
     def get(self, path: str, shape: type[T], **params: Any) -> T:
-        return self.read("GET", path, shape, params=params)[0]
+        return self.read("GET", path, shape, params=params)
 
-    def find(self, path: str, shape: type[T], body: Mapping[str, Any] | None = None) -> T | None:
+    def find(
+        self, path: str, shape: type[T], body: Mapping[str, Any] | None = None, **params: Any
+    ) -> T | None:
         """One record, or None if there is no such thing."""
         try:
-            return self.read("POST" if body else "GET", path, shape, body=body)[0]
+            return self.read("POST" if body else "GET", path, shape, params, body)
         except Refused as refusal:
             if refusal.status != httpx.codes.NOT_FOUND:
                 raise
@@ -87,13 +93,12 @@ class Opik:
         shape: type[T],
         params: Mapping[str, Any] | None = None,
         body: Mapping[str, Any] | None = None,
-    ) -> tuple[T, int]:
-        """The reply, and its size in bytes."""
-
-        def attempt() -> tuple[T, int]:
-            _, reply = self._exchange(method, path, params or {}, body)
+        most_bytes: int | None = None,
+    ) -> T:
+        def attempt() -> T:
+            _, reply = self._exchange(method, path, params or {}, body, most_bytes)
             try:
-                return msgspec.json.decode(reply, type=shape), len(reply)
+                return msgspec.json.decode(reply, type=shape)
             except (ValueError, RecursionError) as error:
                 raise self._not_opik(path, str(error)) from None
 
@@ -110,11 +115,16 @@ class Opik:
         retrying(attempt)
 
     def _exchange(
-        self, method: str, path: str, params: Mapping[str, Any], body: Mapping[str, Any] | None
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, Any],
+        body: Mapping[str, Any] | None,
+        most_bytes: int | None = None,
     ) -> tuple[int, bytearray]:
         patience = RATE_LIMIT_PATIENCE_SECONDS
         while True:
-            response, reply = self._send(method, path, params, body)
+            response, reply = self._send(method, path, params, body, most_bytes or MAX_REPLY_BYTES)
             if response.is_success:
                 return response.status_code, reply
             if response.status_code != httpx.codes.TOO_MANY_REQUESTS:
@@ -131,7 +141,12 @@ class Opik:
             time.sleep(pause)
 
     def _send(
-        self, method: str, path: str, params: Mapping[str, Any], body: Mapping[str, Any] | None
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, Any],
+        body: Mapping[str, Any] | None,
+        most_bytes: int,
     ) -> tuple[httpx.Response, bytearray]:
         query = {
             key: msgspec.json.encode(value).decode() if isinstance(value, list) else value
@@ -150,10 +165,10 @@ class Opik:
             ) as response:
                 for chunk in response.iter_bytes():
                     reply += chunk
-                    if len(reply) > MAX_REPLY_BYTES:
-                        raise Blocked(
+                    if len(reply) > most_bytes:
+                        raise TooLarge(
                             f"Opik's reply to {path} is over the limit of "
-                            f"{MAX_REPLY_BYTES // 1_000_000} MB.",
+                            f"{most_bytes // 1_000_000} MB.",
                             "Log large inputs and outputs as attachments, and run the suite again.",
                         )
                     if time.monotonic() > deadline:

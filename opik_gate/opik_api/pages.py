@@ -6,64 +6,57 @@ from typing import Any, TypeVar
 from opik_gate.concurrency import in_parallel
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
-from opik_gate.opik_api.client import TRY_AGAIN, BadRead, Opik, rereading
+from opik_gate.opik_api.client import TRY_AGAIN, BadRead, Opik, TooLarge, rereading
 
 R = TypeVar("R", bound=wire.Record)
 T = TypeVar("T")
 
 MAX_RECORDS = 1_000_000
-_PAGE_BYTES = 6_000_000
+PAGE_BYTES = 48_000_000
 
 
 def read_all(
-    opik: Opik,
-    path: str,
-    shape: type[R],
-    convert: Callable[[R], T],
-    *,
-    first_size: int,
-    most_size: int = 0,
-    **params: Any,
+    opik: Opik, path: str, shape: type[R], convert: Callable[[R], T], size: int, **params: Any
 ) -> dict[str, T]:
     """Records are converted page by page, so that only what `convert` keeps stays in memory.
 
-    With `most_size`, the first page is a probe that sizes the others by their weight.
+    Every query is costly, so pages start large and shrink only if one turns out too heavy.
     """
 
-    def page(number: int, size: int) -> tuple[dict[str, T], int, int]:
+    def page(number: int) -> tuple[dict[str, T], int]:
         query = {**params, "page": number, "size": size}
-        reply, weight = opik.read("GET", path, wire.Page[shape], query)  # type: ignore[valid-type]
+        most = PAGE_BYTES if size > 1 else None
+        reply = opik.read("GET", path, wire.Page[shape], query, most_bytes=most)  # type: ignore[valid-type]
         records: list[R] = reply.content
-        return {record.id: convert(record) for record in records}, reply.total, weight
+        return {record.id: convert(record) for record in records}, reply.total
 
     def whole() -> dict[str, T]:
-        found, total, weight = page(1, first_size)
+        found, total = page(1)
         if total > MAX_RECORDS:
             raise Blocked(
                 f"Opik has {total:,} records at {path}; the limit is {MAX_RECORDS:,}.",
                 "Split the suite into smaller ones.",
             )
-        totals = {total}
-        if total > first_size:
-            size = max(1, min(most_size, _PAGE_BYTES * first_size // weight)) if most_size else 0
-            numbers = range(1 if size else 2, -(-total // (size or first_size)) + 1)
-            if size:
-                found = {}
-            for records, also, _ in in_parallel(lambda n: page(n, size or first_size), numbers):
-                found |= records
-                totals.add(also)
-        # Pages are offsets into a live table, so records can repeat or slip between them.
-        if totals != {len(found)}:
+        for records, _ in in_parallel(page, range(2, -(-total // size) + 1)):
+            found |= records
+        # Pages are offsets into a live table: records can slip between them, and more can arrive.
+        if len(found) < total:
             raise BadRead(
-                f"Opik's pages of {path} held {len(found):,} of {max(totals):,} records.", TRY_AGAIN
+                f"Opik's pages of {path} held {len(found):,} of {total:,} records.", TRY_AGAIN
             )
         return found
 
-    return rereading(whole)
+    while True:
+        try:
+            return rereading(whole)
+        except TooLarge:
+            if size == 1:
+                raise
+            size = max(1, size // 12)
 
 
 def read_list(opik: Opik, path: str, shape: type[R], size: int = 1000, **params: Any) -> list[R]:
-    return list(read_all(opik, path, shape, lambda r: r, first_size=size, **params).values())
+    return list(read_all(opik, path, shape, lambda record: record, size, **params).values())
 
 
 def equals(field: str, value: str, key: str | None = None) -> dict[str, str]:

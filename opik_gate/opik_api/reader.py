@@ -1,170 +1,143 @@
-"""Reads the runs of one suite: each completely, each once, and only when Opik has caught up."""
+"""Opik's answers to the decision's questions about one suite."""
 
 import logging
-import time
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
+from functools import cache
+
+from msgspec.structs import replace
 
 from opik_gate.concurrency import in_parallel
-from opik_gate.decision.runs import Figures, Item, Reading, Run, Suite
-from opik_gate.errors import Blocked
-from opik_gate.opik_api import spans, wire
-from opik_gate.opik_api.client import TRY_AGAIN, BadRead, Opik, rereading
-from opik_gate.opik_api.pages import equals, read_all, read_list
-from opik_gate.opik_api.trials import made_by_server, to_item
+from opik_gate.decision.figures import Spans
+from opik_gate.decision.items import Item, Reading
+from opik_gate.decision.runs import Run, Suite
+from opik_gate.errors import TracesDeleted
+from opik_gate.opik_api import rows, spans
+from opik_gate.opik_api.client import Opik
+from opik_gate.opik_api.traces import exception_of
+from opik_gate.opik_api.trials import ItemFormat
+from opik_gate.opik_api.versions import get_version, item_count, item_tags
+from opik_gate.policy.model import Policy
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-# Opik rebuilds its snapshot of a run about 65 s after the last write.
-LAG = timedelta(minutes=2)
-POLL_SECONDS = 5.0
+SAMPLE_ITEMS = 500
+# On a real Opik a query for one item takes about as long as returning this many trials.
+_TRIALS_PER_QUERY_TIME = 2500
 
 
 class SuiteReader:
-    def __init__(self, opik: Opik, suite: Suite, subgroup_key: str | None, wait: float) -> None:
-        self.opik, self.suite, self._subgroup_key = opik, suite, subgroup_key
-        self._deadline = time.monotonic() + wait
-        self._readings: dict[str, Reading] = {}
-        self._last_write: dict[str, datetime] = {}
-        self._known: dict[tuple[str, str | None], Any] = {}
+    """Asks Opik each thing once. `known` are readings that an earlier step took."""
 
-    def read(self, run: Run) -> Reading:
-        return self.read_many([run])[0]
+    def __init__(
+        self, opik: Opik, suite: Suite, policy: Policy, known: Iterable[Reading] = ()
+    ) -> None:
+        self._opik, self._suite, self._policy = opik, suite, policy
+        self.readings = {reading.run.id: reading for reading in known}
+        self._samples: dict[str, Reading] = {}
+        self._spans: dict[tuple[str, int], Spans] = {}
+        self._judges: dict[str, str | None] = {}
+        self._version = cache(lambda name: get_version(opik, suite, name))
+        self._count = cache(lambda name: item_count(opik, suite, self._version(name)))
+        self._tags = cache(lambda name: item_tags(opik, suite, self._version(name)))
+        self._exception = cache(lambda trace_id: exception_of(opik, trace_id))
 
-    def read_many(self, runs: Sequence[Run]) -> list[Reading]:
-        pending = [run for run in runs if run.id not in self._readings]
-        latest: dict[str, Reading | None] = {}
-        in_parallel(self._version, {run.version for run in pending})  # most runs share theirs
-        while pending:
-            began = datetime.now(UTC)
-            latest |= zip((r.id for r in pending), in_parallel(self._try, pending), strict=True)
-            readings = [reading for reading in latest.values() if reading]
-            costs = any(t.cost for r in readings for i in r.items.values() for t in i.trials)
-            pending = [run for run in pending if self._lagging(run, latest[run.id], costs, began)]
-            if pending:
-                left = max(0.0, self._deadline - time.monotonic())
-                names = ", ".join(run.name for run in pending)
-                log.info("Waiting for Opik to catch up with %s (up to %.0f s more)", names, left)
-                time.sleep(min(POLL_SECONDS, left))
+    def read(self, runs: Sequence[Run]) -> list[Reading]:
+        self.read_again([run for run in runs if run.id not in self.readings])
+        return [replace(self.readings[run.id], run=run) for run in runs]
+
+    def read_again(self, runs: Sequence[Run]) -> None:
+        # Asked for runs of two versions, Opik shows only the newer one's form of each item.
+        by_version: dict[str | None, dict[str, Run]] = {}
         for run in runs:
-            if run.id not in self._readings:
-                self._readings[run.id] = latest[run.id] or self._read_now(run)
-        return [self._readings[run.id] for run in runs]
+            by_version.setdefault(run.version, {})[run.id] = run
+        groups = [part for group in by_version.values() for part in _parts([*group.values()])]
+        for readings in in_parallel(self._read_version, groups):
+            self.readings |= {reading.run.id: reading for reading in readings}
 
-    def app_figures(self, run: Run) -> Figures | None:
-        return self._spans(run)[0]
+    def read_items(self, runs: Sequence[Run], item_ids: Set[str], of: Run) -> list[Reading]:
+        found = dict(self.readings)
+        for part in _parts([run for run in runs if run.id not in found]):
+            found |= {one.run.id: one for one in self._look_up(part, item_ids, of)}
+        return [replace(found[run.id], run=run) for run in runs]
 
-    def trace_figures(self, run: Run) -> Figures:
-        return self._once(
-            "models", run.id, lambda: spans.read_trace_figures(self.opik, self.read(run))
-        )
+    def sample(self, run: Run) -> Reading:
+        if run.id in self.readings or run.judged_items <= SAMPLE_ITEMS:
+            return self.read([run])[0]
+        if run.id not in self._samples:
+            convert = self._format(run).item
+            self._samples[run.id] = rows.first_rows(self._opik, run, SAMPLE_ITEMS, convert)
+        return self._samples[run.id]
 
-    def judge_model(self, run: Run) -> str | None:
+    def item_ids_of(self, run: Run) -> Set[str]:
+        return self._tags(run.version).keys()
+
+    def tags_since(self, run: Run) -> Mapping[str, frozenset[str]]:
+        latest = self._suite.latest_version
+        return {} if run.version in (latest, None) else self._tags(latest)
+
+    def spans(self, readings: Sequence[Reading], insist: bool) -> list[Spans]:
+        def of_run(reading: Reading) -> Spans:
+            key = reading.run.id, len(reading.items)  # a sample's spans are not the whole run's
+            if key not in self._spans:
+                self._spans[key] = spans.read_trial_spans(self._opik, reading)
+            if insist:
+                self._spans[key] = spans.search_for_missing(self._opik, reading, self._spans[key])
+            if model := spans.judge_model(self._spans[key].values()):
+                self._judges[reading.run.id] = model
+            return self._spans[key]
+
+        def if_any(reading: Reading) -> Spans:
+            with suppress(TracesDeleted):
+                return of_run(reading)
+            return {}
+
+        distinct = {reading.run.id: reading for reading in readings}
+        found = in_parallel(of_run if insist else if_any, distinct.values())
+        by_run = dict(zip(distinct, found, strict=True))
+        return [by_run[reading.run.id] for reading in readings]
+
+    def judge_model(self, reading: Reading) -> str | None:
+        run = reading.run
         if isinstance(named := run.config.get("judge_model"), str) and named.strip():
             return named.strip()
-        if ("spans", run.id) in self._known:
-            return self._spans(run)[1]
-        return self._once(
-            "judge", run.id, lambda: spans.read_judge_model(self.opik, self.read(run))
-        )
+        if run.id not in self._judges and (run.id, len(reading.items)) not in self._spans:
+            with suppress(TracesDeleted):
+                self._judges[run.id] = spans.read_judge_model(self._opik, reading)
+        return self._judges.get(run.id)
 
-    def _spans(self, run: Run) -> tuple[Figures | None, str | None]:
-        return self._once(
-            "spans", run.id, lambda: spans.read_app_figures(self.opik, self.read(run))
-        )
+    def exceptions(self, trace_ids: Sequence[str]) -> list[str]:
+        return in_parallel(self._exception, trace_ids)
 
-    def _once(self, kind: str, key: str | None, fetch: Callable[[], T]) -> T:
-        if (kind, key) not in self._known:
-            self._known[kind, key] = fetch()
-        known: T = self._known[kind, key]
-        return known
+    def _format(self, run: Run) -> ItemFormat:
+        return ItemFormat(self._version(run.version), self._policy.subgroup_key)
 
-    def _try(self, run: Run) -> Reading | None:
-        """Rows shift between pages while a run is being written, which is lag like any other."""
-        try:
-            return self._read_now(run)
-        except BadRead:
-            if self._lagging(run, None, False, datetime.now(UTC)):
-                return None
-            raise
+    def _read_version(self, runs: list[Run]) -> list[Reading]:
+        version, count = runs[0].version, self._count(runs[0].version)
+        if count >= 2000:
+            log.info("Reading %s items of %s", f"{count:,}", ", ".join(r.name for r in runs[:2]))
+        readings = rows.all_rows(self._opik, runs, count, self._format(runs[0]).item)
+        for number, reading in enumerate(readings):
+            if sum(item.stored_data is not None for item in reading.items.values()) < count:
+                not_run = frozenset(self._tags(version).keys() - reading.items.keys())
+                readings[number] = replace(reading, not_run=not_run)
+        return readings
 
-    def _lagging(self, run: Run, reading: Reading | None, costs: bool, read_at: datetime) -> bool:
-        if time.monotonic() >= self._deadline or (reading and not reading.may_be_lagging(costs)):
-            return False
-        # Trace lists are rate limited, so look only when what we know no longer settles it.
-        if read_at - self._last_write.get(run.id, run.created_at) >= LAG:
-            self._last_write[run.id] = self._newest_trace_at(run)
-        return read_at - self._last_write.get(run.id, run.created_at) < LAG
+    def _look_up(self, runs: list[Run], item_ids: Set[str], of: Run) -> list[Reading]:
+        """Asking for `of` too makes each row its version's, and shows that the reply is sound."""
+        asked, convert = [*runs, of], self._format(of).earlier_item
 
-    def _newest_trace_at(self, run: Run) -> datetime:
-        if run.project_id is None:
-            return run.created_at
-        traces = self.opik.get(
-            "traces",
-            wire.Page[wire.Trace],
-            project_id=run.project_id,
-            filters=[equals("experiment_id", run.id)],
-            exclude=["input", "output", "metadata"],
-            size=1,
-        ).content
-        times = (at for t in traces for at in (t.start_time, t.end_time, t.last_updated_at) if at)
-        return max(times, default=run.created_at)
+        def one_item(item_id: str) -> dict[str, Item]:
+            return rows.one_row(self._opik, asked, item_id, convert)
 
-    def _read_now(self, run: Run) -> Reading:
-        version = self._version(run.version)
-        if version.items_total >= 2000:
-            log.info("Reading %s items of %s", f"{version.items_total:,}", run.name)
-        return rereading(lambda: self._read_rows(run, version))
+        if (len(item_ids) - 1) * _TRIALS_PER_QUERY_TIME < sum(run.trial_count for run in asked):
+            found = in_parallel(one_item, sorted(item_ids))
+            if all(of.id in row for row in found):
+                by_run = {run.id: [row[run.id] for row in found if run.id in row] for run in runs}
+                return [Reading(run, {item.id: item for item in by_run[run.id]}) for run in runs]
+        return rows.all_rows(self._opik, asked, of.judged_items, convert, item_ids)[:-1]
 
-    def _read_rows(self, run: Run, version: wire.Version) -> Reading:
-        by_server: set[bool] = set()
 
-        def convert(row: wire.Item) -> Item:
-            by_server.add(made_by_server(row))
-            return to_item(row, version, self._subgroup_key)
-
-        # One run per query: asked for two, Opik shows only the newer one's version of each item.
-        path = f"datasets/{self.suite.id}/items/experiments/items"
-        rows = read_all(
-            self.opik,
-            path,
-            wire.Item,
-            convert,
-            first_size=50,
-            most_size=2000,
-            experiment_ids=[run.id],
-        )
-        items = {id_: item for id_, item in rows.items() if item.trials}
-        if (count := sum(len(item.trials) for item in items.values())) < run.trace_count:
-            raise BadRead(
-                f"Opik gave {count:,} of the {run.trace_count:,} trials of {run.label}.", TRY_AGAIN
-            )
-        not_run: frozenset[str] = frozenset()
-        if sum(item.stored_data is not None for item in items.values()) < version.items_total:
-            not_run = self._once("ids", version.id, lambda: self._item_ids(version)) - items.keys()
-        return Reading(run, items, frozenset(not_run), True in by_server)
-
-    def _version(self, name: str | None) -> wire.Version:
-        return self._once("version", name, lambda: self._fetch_version(name))
-
-    def _fetch_version(self, name: str | None) -> wire.Version:
-        path = f"datasets/{self.suite.id}/versions"
-        if name:
-            found = self.opik.find(f"{path}/retrieve", wire.Version, {"version_name": name})
-        else:  # Opik shows a run with no version of its own as of the latest
-            found = next(iter(self.opik.get(path, wire.Page[wire.Version], size=1).content), None)
-        if found is None:
-            raise Blocked(
-                f"The suite '{self.suite.name}' has no version {name or 'yet'}.",
-                "Add items to the suite, and run it again.",
-            )
-        return found
-
-    def _item_ids(self, version: wire.Version) -> frozenset[str]:
-        path, params = f"datasets/{self.suite.id}/items", {"version": version.version_hash}
-        records = read_list(self.opik, path, wire.Record, 1000, truncate="true", **params)
-        if not records:
-            raise BadRead(f"Opik gave none of the items of {version.version_name}.", TRY_AGAIN)
-        return frozenset(record.id for record in records)
+def _parts(runs: list[Run]) -> Iterator[list[Run]]:
+    for start in range(0, len(runs), rows.RUNS_PER_QUERY):
+        yield runs[start : start + rows.RUNS_PER_QUERY]

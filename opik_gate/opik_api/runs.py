@@ -1,19 +1,30 @@
-"""Experiment records: listing them, and adding to their config."""
+"""Experiment records, and the verdicts and acceptances that we keep in their configs."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
 import msgspec
+from msgspec import ValidationError, convert
 
-from opik_gate.decision.runs import ACCEPTANCE_KEY, Run, Suite
+from opik_gate.decision.runs import Acceptance, RecordedVerdict, Run, Suite
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.pages import read_list
 from opik_gate.tags import parse_tags
+
+_VERDICT_KEY = "verdict"
+_ACCEPTANCE_KEY = "baseline_accepted"
+_BASELINE_TAG = "baseline"
+_NOT_THE_USERS = (_VERDICT_KEY, _ACCEPTANCE_KEY, "_opik_resume")
+
+
+class _StoredAcceptance(msgspec.Struct):
+    at: wire.Moment
+    safety_items: frozenset[str] | None = None
 
 
 def list_runs(opik: Opik, suite: Suite) -> list[Run]:
@@ -26,18 +37,34 @@ def get_run(opik: Opik, run_id: str) -> Run:
     return _run(_record(opik, run_id), None)
 
 
-def add_to_config(opik: Opik, run_id: str, key: str, value: Any, tags: Sequence[str] = ()) -> None:
+def store_verdict(opik: Opik, run_id: str, verdict: dict[str, Any]) -> None:
+    """Every write makes Opik rebuild the run, so an unchanged verdict is left alone."""
+    config = _config(opik, run_id)
+    stored = msgspec.json.decode(config.get(_VERDICT_KEY, wire.NULL))
+    if not (isinstance(stored, dict) and verdict.items() <= stored.items()):
+        _write(opik, run_id, config | {_VERDICT_KEY: verdict | {"at": datetime.now(UTC)}})
+
+
+def store_acceptance(opik: Opik, run_id: str, reason: str, safety_items: Sequence[str]) -> None:
+    acceptance = {"reason": reason, "at": datetime.now(UTC), "safety_items": safety_items}
+    config = _config(opik, run_id) | {_ACCEPTANCE_KEY: acceptance}
+    _write(opik, run_id, config, tags_to_add=[_BASELINE_TAG])
+
+
+def _config(opik: Opik, run_id: str) -> dict[str, Any]:
     """Opik replaces a config whole, so read it afresh and send every other key back untouched."""
     try:
         stored = _record(opik, run_id).metadata
-        config = msgspec.json.decode(stored, type=dict[str, msgspec.Raw] | None) or {}
-    except msgspec.ValidationError:
+        return msgspec.json.decode(stored, type=dict[str, msgspec.Raw] | None) or {}
+    except ValidationError:
         raise Blocked(
             "The run's config is not a JSON object, so nothing can be added to it.",
             "Run the suite again with a dict as experiment_config.",
         ) from None
-    body = {"metadata": config | {key: value}} | ({"tags_to_add": list(tags)} if tags else {})
-    opik.write("PATCH", f"experiments/{run_id}", body)
+
+
+def _write(opik: Opik, run_id: str, config: dict[str, Any], **fields: Any) -> None:
+    opik.write("PATCH", f"experiments/{run_id}", {"metadata": config} | fields)
 
 
 def _record(opik: Opik, run_id: str) -> wire.Experiment:
@@ -54,7 +81,7 @@ def _record(opik: Opik, run_id: str) -> wire.Experiment:
 def _run(record: wire.Experiment, suite_project_id: str | None) -> Run:
     config = msgspec.json.decode(record.metadata)
     config = config if isinstance(config, dict) else {}
-    prompts = record.prompt_versions or ()
+    tags = parse_tags(record.tags)
     return Run(
         id=record.id,
         name=record.name or record.id,
@@ -62,18 +89,26 @@ def _run(record: wire.Experiment, suite_project_id: str | None) -> Run:
         created_at=record.created_at,
         version=(record.dataset_version_summary or wire.VersionName()).version_name,
         project_id=record.project_id or suite_project_id,
-        config=config,
-        tags=parse_tags(record.tags),
-        prompt_versions=frozenset(p.prompt_version_id or p.commit or "" for p in prompts),
+        config={key: value for key, value in config.items() if key not in _NOT_THE_USERS},
+        tags=tags,
+        prompt_versions=frozenset(p.id or p.commit for p in record.prompt_versions or ()),
         status=record.status,
         regular=record.type == "regular",
-        accepted_at=_accepted_at(config),
-        trace_count=record.trace_count or 0,
+        trial_count=record.trace_count or 0,
+        judged_items=record.total_count or 0,
+        verdict=_verdict(config),
+        acceptance=_acceptance(config, record.created_at) if _BASELINE_TAG in tags else None,
     )
 
 
-def _accepted_at(config: dict[str, Any]) -> datetime | None:
-    with suppress(KeyError, TypeError, ValueError):
-        moment: datetime = msgspec.convert(config[ACCEPTANCE_KEY]["at"], wire.Moment)
-        return moment
+def _verdict(config: dict[str, Any]) -> RecordedVerdict | None:
+    with suppress(ValidationError):  # the user may have a key of that name too
+        return convert(config.get(_VERDICT_KEY), RecordedVerdict)
     return None
+
+
+def _acceptance(config: dict[str, Any], created_at: datetime) -> Acceptance:
+    with suppress(ValidationError):
+        stored = convert(config.get(_ACCEPTANCE_KEY), _StoredAcceptance)
+        return Acceptance(stored.at, stored.safety_items)
+    return Acceptance(created_at)  # tagged by hand, and Opik does not say when

@@ -60,7 +60,8 @@ def _checked(opik: Opik, dataset: wire.Dataset, project: wire.Named | None) -> S
 
 
 def _suite(dataset: wire.Dataset) -> Suite:
-    return Suite(dataset.id, dataset.name, dataset.project_id, parse_tags(dataset.tags))
+    latest = (dataset.latest_version or wire.VersionName()).version_name
+    return Suite(dataset.id, dataset.name, dataset.project_id, parse_tags(dataset.tags), latest)
 
 
 def _name_one(kind: str, names: list[str]) -> str:

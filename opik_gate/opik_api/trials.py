@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
-from opik_gate.decision.runs import Item, Trial, item_outcome, trial_outcome
+from opik_gate.decision.items import Item, Trial, item_outcome, trial_outcome
 from opik_gate.opik_api import wire
 from opik_gate.tags import parse_tags
 
@@ -15,51 +16,85 @@ _JUDGE_FAILURE = re.compile(
     r"|Failed to parse model output|Model returned no output|(litellm\.)?\w*AuthenticationError"
     r"|(OpenAIException - )?Missing credentials\s*([.:]|$)|The api_key client option must be set)"
 )
+# What the SDK logs for a result that nobody awaited or iterated. It passes negative assertions.
+_NEVER_RAN = re.compile(
+    rb'"<((coroutine|generator|async_generator) object [^" ]+|[\w.]*TrackedGenerator object)'
+    rb' at 0x[0-9a-fA-F]+>"'
+)
 # Opik swaps large images for a placeholder that holds the upload time.
 _ATTACHMENT = re.compile(rb"\[input-attachment-[\w.-]+\]")
 _SHORT_INPUT_BYTES = 1000
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
-def to_item(row: wire.Item, version: wire.Version, subgroup_key: str | None) -> Item:
-    # Each trial once, in an order that does not depend on Opik's.
-    records = [r for _, r in sorted({r.trace_id: r for r in row.experiment_items}.items())]
-    judged = {result.value for record in records for result in record.assertion_results or ()}
-    declared = wire.assertions_of(row.evaluators) + wire.assertions_of(version.evaluators)
-    # What was judged applies too: a version edited in place hides what a run was really asked.
-    assertions = frozenset(
-        judged.union(a.name if a.name in judged else a.description or a.name for a in declared)
-    )
-    trials = tuple([_trial(record, assertions) for record in records])
-    frozen = [record.execution_policy for record in records if record.execution_policy]
-    rules = frozen or [row.execution_policy or version.execution_policy or wire.ExecutionPolicy()]
-    threshold = max(1, *[rule.pass_threshold for rule in rules])
-    data = _canonical(row.data)
-    needed = len(data) <= _SHORT_INPUT_BYTES or any(t.outcome != "passed" for t in trials)
-    return Item(
-        id=row.id,
-        outcome=item_outcome(trials, threshold, scored=bool(assertions)),
-        trials=trials,
-        assertions=assertions,
-        runs_per_item=max(threshold, *[rule.runs_per_item for rule in rules]),
-        pass_threshold=threshold,
-        input=row.data.get("input", row.data) if needed else None,
-        tags=parse_tags(row.data.get("tags")) | parse_tags(row.tags),
-        subgroup=_subgroup(row.data.get(subgroup_key)) if subgroup_key else None,
-        stored_data=_digest(data) if row.data else None,
-        received_data=_received(records, row.data),
-    )
+class ItemFormat(Struct, frozen=True):
+    """What a row does not say of its item."""
+
+    version: wire.Version
+    subgroup_key: str | None = None
+
+    def item(self, row: wire.Item, records: list[wire.Trial]) -> Item:
+        # What was judged applies too: a version edited in place hides what a run was really asked.
+        judged = _judged(records)
+        return self._item(row, records, judged | self._declared(row, judged))
+
+    def earlier_item(self, row: wire.Item, records: list[wire.Trial]) -> Item:
+        """The row is of a later version than the trials, so only they know what was asked."""
+        judged = _judged(records)
+        return self._item(row, records, judged or self._declared(row, judged))
+
+    def _declared(self, row: wire.Item, judged: frozenset[str]) -> frozenset[str]:
+        declared = wire.assertions_of(row.evaluators) + wire.assertions_of(self.version.evaluators)
+        return frozenset(a.name if a.name in judged else a.description or a.name for a in declared)
+
+    def _item(self, row: wire.Item, records: list[wire.Trial], assertions: frozenset[str]) -> Item:
+        # Each trial once, in the order of their ids, which is the order they started in.
+        records = [r for _, r in sorted({r.trace_id: r for r in records}.items())]
+        trials = tuple([_trial(record, assertions) for record in records])
+        frozen = [record.execution_policy for record in records if record.execution_policy]
+        usual = row.execution_policy or self.version.execution_policy or wire.ExecutionPolicy()
+        threshold = max(1, *[rule.pass_threshold for rule in frozen or [usual]])
+        runs_per_item = max(threshold, *[rule.runs_per_item for rule in frozen or [usual]])
+        tested = {key: value for key, value in row.data.items() if key != "tags"}
+        data = _canonical(tested)
+        needed = len(data) <= _SHORT_INPUT_BYTES or any(t.outcome != "passed" for t in trials)
+        return Item(
+            id=row.id,
+            outcome=item_outcome(trials, runs_per_item, threshold, scored=bool(assertions)),
+            trials=trials,
+            assertions=assertions,
+            runs_per_item=runs_per_item,
+            input=row.data.get("input", tested) if needed else None,
+            tags=tags_of(row),
+            subgroup=_subgroup(row.data.get(self.subgroup_key)) if self.subgroup_key else None,
+            stored_data=_digest(data) if row.data else None,
+            received_data=_received(records, tested),
+        )
 
 
-def made_by_server(row: wire.Item) -> bool:
-    for record in row.experiment_items:
+def tags_of(item: wire.Item) -> frozenset[str]:
+    """Capture and CSV files put tags in the data; Opik's UI has a column for them."""
+    return parse_tags(item.data.get("tags")) | parse_tags(item.tags)
+
+
+def made_by_server(records: list[wire.Trial]) -> bool:
+    for record in records:
         if b"playground" in (metadata := bytes(record.trace_metadata)):
             fields = msgspec.json.decode(metadata)
             return isinstance(fields, dict) and fields.get("created_from") == "playground"
     return False
 
 
+def _judged(records: list[wire.Trial]) -> frozenset[str]:
+    return frozenset(one.value for record in records for one in record.assertion_results or ())
+
+
 def _trial(record: wire.Trial, assertions: frozenset[str]) -> Trial:
+    latency, cost = record.duration or None, record.total_estimated_cost or None
+    output = None if record.output == wire.NULL else bytes(record.output)
+    if output and _never_ran(output, record):
+        why = "The application never ran: its result was not awaited or iterated."
+        return Trial(record.trace_id, "crashed", "", why, None, latency, cost)
     passed: set[str] = set()
     shown = None
     for result in record.assertion_results or ():
@@ -69,20 +104,26 @@ def _trial(record: wire.Trial, assertions: frozenset[str]) -> Trial:
             continue
         if shown is None or (result.passed, result.value) < (shown.passed, shown.value):
             shown = result
-    has_output = record.output != wire.NULL
     # A trace that is missing or still open reads as duration 0 or none.
-    no_output = not has_output and (bool(record.duration) or record.input != wire.NULL)
-    scores = record.feedback_scores
+    traced = bool(output or latency) or record.input != wire.NULL
+    any_failed = shown is not None and not shown.passed
     return Trial(
         record.trace_id,
-        trial_outcome(assertions, passed, shown is not None and not shown.passed, no_output),
+        trial_outcome(assertions, passed, any_failed, traced and output is None),
         shown.value if shown else "",
         (shown.reason or "") if shown else "",
-        hash(bytes(record.output)) if has_output else None,
-        record.duration or None,
-        record.total_estimated_cost or None,
-        tuple((score.name, score.value) for score in scores) if scores else (),
+        hash(output) if output else None,
+        latency,
+        cost,
+        traced,
     )
+
+
+def _never_ran(output: bytes, record: wire.Trial) -> bool:
+    if b" at 0x" not in output:
+        return False
+    # The output usually repeats the input, which may well be a question about such a text.
+    return any(found[0] not in bytes(record.input) for found in _NEVER_RAN.finditer(output))
 
 
 def _received(records: list[wire.Trial], data: dict[str, Any]) -> int | None:

@@ -35,8 +35,8 @@ class VersionName(Struct):
 
 
 class PromptVersion(Struct):
-    prompt_version_id: str | None = None
-    commit: str | None = None
+    id: str = ""
+    commit: str = ""
 
 
 class Experiment(Record):
@@ -51,6 +51,7 @@ class Experiment(Record):
     prompt_versions: list[PromptVersion] | None = None
     dataset_version_summary: VersionName | None = None
     trace_count: int | None = None
+    total_count: int | None = None  # items with a judged trial
 
 
 class Assertion(Struct, gc=False):
@@ -75,7 +76,6 @@ class ExecutionPolicy(Struct, gc=False):
 class Version(Record):
     version_name: str
     version_hash: str
-    items_total: int
     evaluators: list[Evaluator] | None = None
     execution_policy: ExecutionPolicy | None = None
 
@@ -92,6 +92,7 @@ class Score(Struct, gc=False):
 
 
 class Trial(Record):
+    experiment_id: str
     trace_id: str
     input: Raw = NULL
     output: Raw = NULL
@@ -100,7 +101,6 @@ class Trial(Record):
     total_estimated_cost: float | None = None
     execution_policy: ExecutionPolicy | None = None
     assertion_results: list[AssertionResult] | None = None
-    feedback_scores: list[Score] | None = None
 
 
 class Item(Record):
@@ -122,6 +122,7 @@ class Span(Record):
     start_time: datetime | None = None
     duration: float | None = None
     total_estimated_cost: float | None = None
+    error_info: Raw = NULL
 
 
 class ErrorInfo(Struct):

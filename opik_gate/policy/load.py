@@ -11,7 +11,6 @@ from pydantic_core import ErrorDetails
 from opik_gate.errors import Blocked, nearest
 from opik_gate.policy.model import PolicyDocument, Waiver
 from opik_gate.policy.yaml_text import KeyPath, YamlError, read_yaml
-from opik_gate.verifying.result import PolicyUsed
 
 FILE_NAME = "opik-release-policy.yaml"
 MAX_BYTES = 1_000_000
@@ -24,16 +23,10 @@ class LoadedPolicy(Struct, frozen=True):
     def for_suite(self, name: str) -> "LoadedPolicy":
         return LoadedPolicy(self.rules.for_suite(name), self.path)
 
-    @property
-    def used(self) -> PolicyUsed:
-        values = self.rules.model_dump(mode="json", exclude={"suites"})
-        values["suites"] = self.rules.model_dump(mode="json", exclude_unset=True).get("suites", {})
-        if self.path is None:
-            return PolicyUsed("defaults", None, values)
-        return PolicyUsed("file", str(self.path), values)
 
-
-def load_policy(named: str | Path | None = None, *, file_required: bool = False) -> LoadedPolicy:
+def load_policy(
+    named: str | os.PathLike[str] | None = None, *, file_required: bool = False
+) -> LoadedPolicy:
     path = find_policy(named)
     if path is None and file_required:
         raise Blocked(
@@ -53,8 +46,8 @@ def load_policy(named: str | Path | None = None, *, file_required: bool = False)
     return LoadedPolicy(parse_policy(text, str(path)), path)
 
 
-def find_policy(named: str | Path | None = None) -> Path | None:
-    if named := str(named or "").strip() or os.environ.get("OPIK_GATE_POLICY", "").strip():
+def find_policy(named: str | os.PathLike[str] | None = None) -> Path | None:
+    if named := os.fspath(named or "").strip() or os.environ.get("OPIK_GATE_POLICY", "").strip():
         return _working_directory() / os.path.expanduser(named)
     root = project_root()
     places = (

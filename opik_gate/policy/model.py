@@ -89,8 +89,15 @@ class Policy(_Strict):
     run_tags: Tags = Field(
         default=[], description="Only runs with all these tags are chosen automatically"
     )
+    main_branch: Tags = Field(
+        default=["main", "master"],
+        description="A run that names any other branch is in no other run's history",
+    )
+    history_runs: Annotated[Count, Field(ge=1, le=200)] = Field(
+        default=20, description="How many runs to look back through for a failing item"
+    )
     suite_growth: Annotated[Literal["block", "compare"], AnyCase] = Field(
-        default="block", description="block, or compare the shared items when the suite only grew"
+        default="block", description="block, or compare the unchanged items when the suite changed"
     )
     max_run_age_hours: Annotated[Amount, Field(gt=0)] | None = Field(
         default=None,

@@ -9,6 +9,7 @@ import msgspec
 def as_data(result: msgspec.Struct) -> dict[str, Any]:
     data: dict[str, Any] = msgspec.to_builtins(result)
     for verdict in (data, *data.get("results", ())):
+        verdict.pop("passing", None)
         for row in verdict.get("criteria", ()):
             del row["required"], row["found"]
         for item in verdict.get("review_items", ()):

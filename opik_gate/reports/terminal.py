@@ -1,5 +1,7 @@
 """An outline in the terminal."""
 
+from io import StringIO
+
 from rich import box
 from rich.console import Console
 from rich.padding import Padding
@@ -15,9 +17,14 @@ _COLOURS |= {"blocked": "magenta", "skip": "dim", "info": "dim"}
 _ROOM_FOR_NOTES = 120
 
 
-def show(outline: Outline, console: Console | None = None) -> None:
-    out = console or Console()
+def terminal_text(outline: Outline) -> str:
+    """As wide and as coloured as standard output allows."""
+    screen, text = Console(), StringIO()
+    show(outline, Console(file=text, width=screen.width, force_terminal=screen.is_terminal))
+    return text.getvalue()
 
+
+def show(outline: Outline, out: Console) -> None:
     def say(text: str, style: str = "", indent: int = 0) -> None:
         out.print(Padding(Text(printable(text), style), (0, 0, 0, indent), expand=False))
 

@@ -35,7 +35,7 @@ def _version(dataset: Dataset, version: Version) -> Json:
         "dataset_id": dataset.record["id"],
         "is_latest": latest,
         "tags": ["latest"] * latest,
-        "items_total": len(version.items),
+        "items_total": len(version.items) - version.counter_drift,
         "evaluators": version.evaluators,
         "execution_policy": version.execution_policy,
     }

@@ -1,7 +1,7 @@
 """Experiments, their trials and the compare rows."""
 
 from opik_gate.sandbox.datasets import truncated
-from opik_gate.sandbox.filters import cut_strings
+from opik_gate.sandbox.filters import cut_strings, matching
 from opik_gate.sandbox.snapshots import item_summary, shown, totals
 from opik_gate.sandbox.store import Experiment, Store, audit, checked_id
 from opik_gate.sandbox.web import Json, Reply, Request, Routes, invalid, page, present
@@ -32,7 +32,7 @@ def add_experiment(store: Store, body: Json, at: float | None = None) -> Experim
         "dataset_name": dataset.record["name"],
         "project_id": store.project_id(project),
         "prompt_versions": [
-            {"prompt_version_id": p["id"]} for p in body.get("prompt_versions") or ()
+            {"id": p["id"], "commit": p["id"][-8:]} for p in body.get("prompt_versions") or ()
         ]
         or None,
     }
@@ -134,4 +134,5 @@ def compare_rows(store: Store, request: Request, id_: str) -> Json:
         fields = {"experiment_items": trials, "run_summaries_by_experiment": summaries or None}
         return present(item | {"id": item_id, "dataset_item_id": item_id} | fields)
 
-    return page(request, sorted({i for _, by_item in runs for i in by_item}, reverse=True), row)
+    ran = ({"id": id_} for id_ in sorted({i for _, by_item in runs for i in by_item}, reverse=True))
+    return page(request, matching(ran, request.listed("filters"), {"id"}), lambda r: row(r["id"]))

@@ -14,6 +14,7 @@ _OPERATORS: dict[str, Callable[[str, str], bool]] = {
     "!=": operator.ne,
     "contains": operator.contains,
 }
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _CUT_AT = 10_001
 
 
@@ -34,6 +35,13 @@ def matching(records: Iterable[Json], filters: list[Json] | None, fields: set[st
             )
         ]
     return found
+
+
+def scored(trace: Json, filter: Json) -> bool:
+    """A score's name ignores case, and an unknown one matches nothing."""
+    compare, name = _COMPARISONS.get(filter["operator"], operator.eq), filter["key"].lower()
+    scores = (s for s in trace.get("feedback_scores", ()) if s["name"].lower() == name)
+    return any(compare(score["value"], float(filter["value"])) for score in scores)
 
 
 def cut_whole(value: Any) -> Any:

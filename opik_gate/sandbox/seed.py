@@ -61,6 +61,21 @@ class SeededSuite:
             self.item_ids.append(id_)
         self.store.cache.clear()
 
+    def reword(self, position: int) -> None:
+        self._edit(position, evaluators=evaluators(f"{ASSERTION} ({len(self.dataset.versions)})"))
+
+    def tag(self, position: int, tag: str) -> None:
+        self._edit(position, tags=[tag])
+
+    def delete(self, run_id: str) -> None:
+        del self.store.experiments[run_id]
+        self.store.cache.clear()
+
+    def _edit(self, position: int, **fields: Any) -> None:
+        self.grow(0)
+        items, id_ = self.dataset.versions[-1].items, self.item_ids[position]
+        items[id_] = items[id_] | fields
+
     def run(
         self,
         outcomes: Mapping[int, str] | None = None,
@@ -132,7 +147,13 @@ class _Trace:
         trace = {"id": self.id, "name": "evaluation_task", "duration": ms} | self.common
         trace["input"] = item["data"] | {"id": item["id"]}
         if letter != "C":
-            trace["output"] = {"input": item["data"]["input"], "output": answer}
+            trace["output"] = {"input": item["data"].get("input"), "output": answer}
+        else:
+            trace["error_info"] = {
+                "exception_type": "KeyError",
+                "message": "'input'",
+                "traceback": "…",
+            }
         self.store.traces[self.id] = trace
         if letter in "PF":
             asked = item["evaluators"] + (self.suite.dataset.versions[-1].evaluators or [])

@@ -45,6 +45,7 @@ class Version:
     evaluators: list[Json] | None = None
     execution_policy: Json | None = None
     batch_group_id: str | None = None
+    counter_drift: int = 0  # `items_total` is a counter, and can fall behind the items
 
     @property
     def summary(self) -> Json:

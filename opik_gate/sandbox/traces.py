@@ -6,7 +6,7 @@ from datetime import datetime
 from operator import itemgetter
 from typing import cast
 
-from opik_gate.sandbox.filters import cut_whole, matching
+from opik_gate.sandbox.filters import cut_whole, matching, scored
 from opik_gate.sandbox.snapshots import trace_cost
 from opik_gate.sandbox.store import Store, audit, checked_id, new_id
 from opik_gate.sandbox.web import Json, Request, Routes, page, present, refuse
@@ -95,6 +95,9 @@ def list_traces(store: Store, request: Request) -> Json:
         found = [
             trace for trace in found if run and store.experiment_of_trace.get(trace["id"]) is run
         ]
+    for one in [one for one in filters if one["field"] == "feedback_scores"]:
+        filters.remove(one)
+        found = [trace for trace in found if scored(trace, one)]
     found = sorted(
         matching(found, filters, {"id", "name", "source"}), key=itemgetter("id"), reverse=True
     )

@@ -1,125 +1,114 @@
-"""The nightly's memory of a suite: its standing baseline, and what people have been told."""
+"""What is news about a suite tonight, given what people were last told."""
 
-from collections.abc import Sequence
-from datetime import UTC, date, datetime
+from datetime import date
 from hashlib import sha256
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from opik_gate.decision.choice import Choice, Standing, eligible
-from opik_gate.decision.comparison import Comparison
-from opik_gate.decision.runs import BASELINE_TAG, Run
-from opik_gate.policy.model import Policy
-from opik_gate.verifying.result import Result, Status
+from opik_gate.errors import Blocked
+from opik_gate.nightly.result import Change, ListedSuite, NightResult
+from opik_gate.slack.memory import LastMessage, Memory, OpenHold
+from opik_gate.verifying.result import Result, RunSummary, blocked
 
-Change = Literal["new", "recovered", "no_new_run", "unchanged"]
-_NEVER = datetime.min.replace(tzinfo=UTC)
+# Printing a digest tells only whoever ran the command, so it must not use up Slack's news.
+Audience = Literal["slack", "terminal"]
 
-
-class Told(Struct, frozen=True):
-    """What one audience last heard."""
-
-    status: Status | None = None
-    digest: str = ""  # of the failed criteria and regressed items; a record must stay small
-    missed: str = ""  # news that could not be delivered
+_MOST_HELD_ITEMS = 150
+_ID_END = slice(-8, None)
 
 
-class Memory(Struct, frozen=True, kw_only=True):
-    """Stored in Prefect. A change of meaning needs a new version and a migration."""
-
-    version: Literal[1] = 1
-    standing_id: str | None = None
-    standing_at: datetime = _NEVER
-    accepted: bool = False
-    # The latest marks already obeyed. Comparing marks with marks needs no agreement of clocks.
-    acceptance_seen: datetime = _NEVER
-    tag_seen: datetime = _NEVER
-    baseline_id: str | None = None
-    candidate_id: str | None = None
-    status: Status | None = None
-    since: date | None = None
-    told: dict[str, Told] = {}
-
-    @property
-    def standing(self) -> Standing | None:
-        if self.standing_id is None:
-            return None
-        how = "a person accepted it" if self.accepted else "the nightly holds the suite to it"
-        compared_with = self.baseline_id if self.candidate_id == self.standing_id else None
-        why = f"The baseline is the standing one: {how}."
-        return Standing(self.standing_id, why, self.accepted, compared_with)
+class News(Struct, frozen=True):
+    outcome: NightResult | ListedSuite
+    until_delivered: Memory
+    once_delivered: Memory
 
 
-def obey_acceptances(memory: Memory, runs: Sequence[Run], policy: Policy) -> Memory:
-    """Let a run that a person accepted or tagged since last night become the standing baseline."""
-    tagged = [run for run in runs if BASELINE_TAG in run.tags]
-    accepted = [(run.accepted_at, run) for run in tagged if run.accepted_at]
-    by_hand = [(run.created_at, run) for run in eligible(tagged, policy) if not run.accepted_at]
-    marks = [(at, run) for at, run in accepted if at > memory.acceptance_seen]
-    marks += [(at, run) for at, run in by_hand if at > max(memory.tag_seen, memory.standing_at)]
-    if not marks:
-        return memory
-    _, run = max(marks, key=lambda mark: mark[0])
+def news_of(result: Result, listed: bool, before: Memory, audience: Audience, today: date) -> News:
+    """A suite is `listed` when its result is blocked only for having no pair of runs."""
+    last = before.told.get(audience, LastMessage())
+    if last.hold and (listed or (result.candidate and not _is_since(result.candidate, last.hold))):
+        gone = Blocked(
+            "The suite was held, and neither that run nor a newer one is left to verify.",
+            "Run the suite again.",
+        )
+        result = blocked(gone, result.policy, result.suite)
+    elif listed:
+        assert result.suite and result.reason
+        memory = replace(before, status=None, since=None)
+        outcome = ListedSuite(result.suite.name, result.reason)
+        return News(outcome, memory, _telling(memory, audience, LastMessage()))
+
+    memory = _after(result, before, today)
+    message = LastMessage(result.status, _digest(result), "", _open_hold(result, last.hold))
+    new_run = not result.candidate or result.candidate.experiment_id != before.candidate_id
+    tonight = NightResult(
+        **asdict(result),
+        change=_change(last, message, result, new_run),
+        new_run=new_run,
+        first_night=bool(result.candidate) and before.candidate_id is None,
+        nights=(today - (memory.since or today)).days + 1,
+        missed="" if last.missed.startswith(result.status) else last.missed,
+    )
+    if tonight.change == "new" and result.status != "ship" and not last.missed.startswith("hold"):
+        last = replace(last, missed=f"{result.status} on {today}")
+    return News(tonight, _telling(memory, audience, last), _telling(memory, audience, message))
+
+
+def _after(result: Result, before: Memory, today: date) -> Memory:
     return replace(
-        memory,
-        standing_id=run.id,
-        standing_at=run.created_at,
-        accepted=True,
-        acceptance_seen=max([memory.acceptance_seen, *(at for at, _ in accepted)]),
-        tag_seen=max([memory.tag_seen, *(at for at, _ in by_hand)]),
+        before,
+        candidate_id=result.candidate.experiment_id if result.candidate else before.candidate_id,
+        status=result.status,
+        since=before.since if result.status == before.status else today,
+        old_baseline=None if result.passed_gate else before.old_baseline,
     )
 
 
-def adopt(memory: Memory, choice: Choice) -> Memory:
-    """On a first night, keep the usual baseline even if tonight blocks, or the next night would
-    compare two runs that came after it. A rerun that is in doubt is no baseline to keep."""
-    baseline = choice.baseline
-    if memory.standing or (choice.doubts and baseline.same_code(choice.candidate)):
-        return memory
-    return replace(memory, standing_id=baseline.id, standing_at=baseline.created_at)
+def _telling(memory: Memory, audience: Audience, message: LastMessage) -> Memory:
+    return replace(memory, told=memory.told | {audience: message})
 
 
-def advance(memory: Memory, result: Result, c: Comparison | None, today: date) -> Memory:
-    """Remember tonight's result, and move the standing baseline if the candidate earned it."""
-    if result.status != memory.status:
-        memory = replace(memory, status=result.status, since=today)
-    if c is None or not (memory.standing or result.status == "hold"):
-        return memory
-    baseline, candidate = c.baseline.reading.run, c.candidate.reading.run
-    already_standing = memory.standing_id == candidate.id
-    earned = result.status != "hold" and (already_standing or _fit_for_baseline(result, c))
-    standing = candidate if earned else baseline
-    return replace(
-        memory,
-        standing_id=standing.id,
-        standing_at=standing.created_at,
-        accepted=memory.accepted and standing.id == memory.standing_id,
-        baseline_id=baseline.id,
-        candidate_id=candidate.id,
-    )
+def _held_items(result: Result) -> list[str]:
+    return sorted({case.dataset_item_id for case in result.regressions + result.must_pass_failures})
 
 
-def _fit_for_baseline(result: Result, c: Comparison) -> bool:
-    whole_run_doubt = any(item.dataset_item_id is None for item in result.review_items)
-    # If the judge misses a held item for one night, promoting that run would release the hold.
-    unproven = any(
-        (pair.passed_before and pair.candidate.outcome == "undecided") or pair.crashes_unscored
-        for pair in c.pairs
-    )
-    return not (whole_run_doubt or unproven)
+def _digest(result: Result) -> str:
+    return sha256("\n".join([*result.failed, *_held_items(result)]).encode()).hexdigest()[:16]
 
 
-def telling(result: Result) -> Told:
-    regressed = {case.dataset_item_id for case in result.regressions + result.must_pass_failures}
-    facts = "\n".join([*result.failed, *sorted(regressed)])
-    return Told(result.status, sha256(facts.encode()).hexdigest()[:16])
+def _is_since(run: RunSummary, hold: OpenHold) -> bool:
+    return run.experiment_id == hold.run_id or run.created_at > hold.created_at
 
 
-def change_since(told: Told, result: Result, new_run: bool, promoted: bool) -> Change:
-    if replace(told, missed="") == telling(result):
+def _open_hold(result: Result, earlier: OpenHold | None) -> OpenHold | None:
+    """A night that is blocked, or whose judge misses the held item, does not end a hold."""
+    if result.status == "hold" and (run := result.candidate):
+        items = [id_[_ID_END] for id_ in _held_items(result)[:_MOST_HELD_ITEMS]]
+        return OpenHold(run.experiment_id, run.created_at, items)
+    if earlier is None or result.status == "ship":
+        return None
+    return None if _fixed(earlier, result) or _accepted(earlier, result) else earlier
+
+
+def _accepted(hold: OpenHold, result: Result) -> bool:
+    baseline = result.baseline if result.baseline_reason == "accepted" else None
+    return baseline is not None and _is_since(baseline, hold)
+
+
+def _fixed(hold: OpenHold, result: Result) -> bool:
+    if not result.passed_gate:
+        return False
+    if hold.items:
+        return set(hold.items) <= {id_[_ID_END] for id_ in result.passing}
+    return not (_accepted(hold, result) or result.review_items)
+
+
+def _change(last: LastMessage, now: LastMessage, result: Result, new_run: bool) -> Change:
+    if last.hold and _fixed(last.hold, result):
+        return "recovered"
+    if (last.status, last.digest) == (now.status, now.digest):
         return "unchanged" if new_run else "no_new_run"
-    # A hold has not ended just because the judge missed the held item tonight.
-    ended = (told.status == "hold" and promoted) or told.status == "blocked"
-    return "recovered" if ended and result.status not in ("hold", "blocked") else "new"
+    unblocked = last.status == "blocked" and not last.hold and now.status != "hold"
+    return "recovered" if unblocked else "new"

@@ -7,13 +7,16 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from opik_gate.decision.choice import RUN_THE_SUITE, eligible
+from opik_gate.decision.baseline import RUN_THE_SUITE, candidates
 from opik_gate.decision.comparability import same_model
-from opik_gate.decision.runs import Item, Reading, Trial
+from opik_gate.decision.items import Item, Reading, Trial
 from opik_gate.errors import Blocked
+from opik_gate.opik_api.lag import wait_for
+from opik_gate.opik_api.runs import list_runs
+from opik_gate.opik_api.traces import labels_of
 from opik_gate.tuning.agreement import FEWEST_OF_A_KIND, LABELS_WANTED, Agreement, agreement
 from opik_gate.verifying.result import SuiteUsed
-from opik_gate.verifying.steps import Plan
+from opik_gate.verifying.steps import Target
 
 _SAMPLE = 20
 Outcome = Literal["validated", "needs_review", "insufficient_evidence"]
@@ -40,19 +43,24 @@ class JudgeCheck(Agreement, kw_only=True):
     next_step: str
 
 
-def check_judge(plan: Plan, score: str, last: int) -> JudgeCheck:
-    reader = plan.reader
-    readings = reader.read_many(eligible(plan.runs, plan.policy.rules)[:last])
+def check_judge(target: Target, score: str, last: int) -> JudgeCheck:
+    reader, opik, suite = target.reader(), target.opik, target.suite
+    runs = candidates(list_runs(opik, suite), target.policy.rules)[:last]
+    wait_for(opik, reader, runs[:2], target.wait)
+    readings = reader.read(runs)
     if not (readings := [r for r in readings if any(trial.assertion for trial in r.trials)]):
         raise Blocked("No run of the suite has a judged trial.", RUN_THE_SUITE)
-    model = reader.judge_model(readings[0].run)
+    model = reader.judge_model(readings[0])
+    by_trace: dict[str, float] = {}
+    for project_id in {run.project_id for run in runs if run.project_id}:
+        by_trace |= labels_of(opik, project_id, score)
 
     labelled: list[JudgedTrial] = []
     unlabelled: list[JudgedTrial] = []
     other_judge = not_binary = 0
     for reading in readings:
         judged = [
-            (item, trial, _label(trial, score))
+            (item, trial, by_trace.get(trial.trace_id))
             for _, item in sorted(reading.items.items())
             for trial in item.trials
             if trial.outcome in ("passed", "failed")
@@ -60,12 +68,12 @@ def check_judge(plan: Plan, score: str, last: int) -> JudgeCheck:
         labels = sum(label is not None for *_, label in judged)
         if reading is not readings[0] and not labels:
             continue
-        if not _same_judge(reader.judge_model(reading.run), model):
+        if not _same_judge(reader.judge_model(reading), model):
             other_judge += labels
             continue
         for item, trial, label in judged:
             if label in (0, 1, None):
-                entry = _judged_trial(plan, reading, item, trial, label)
+                entry = _judged_trial(target, reading, item, trial, label)
                 (unlabelled if label is None else labelled).append(entry)
             else:
                 not_binary += 1
@@ -77,7 +85,7 @@ def check_judge(plan: Plan, score: str, last: int) -> JudgeCheck:
     return JudgeCheck(
         **asdict(found),
         status=status,
-        suite=SuiteUsed(reader.suite.name, reader.suite.id, readings[0].run.version),
+        suite=SuiteUsed(suite.name, suite.id, readings[0].run.version),
         score=score,
         judge_model=model,
         disagreements=[t for t in labelled if t.person_passed != t.judge_passed],
@@ -88,18 +96,14 @@ def check_judge(plan: Plan, score: str, last: int) -> JudgeCheck:
     )
 
 
-def _label(trial: Trial, score: str) -> float | None:
-    return next((v for name, v in trial.scores if name.casefold() == score.casefold()), None)
-
-
 def _same_judge(one: str | None, other: str | None) -> bool:
     return same_model(one, other) if one and other else one == other
 
 
 def _judged_trial(
-    plan: Plan, reading: Reading, item: Item, trial: Trial, label: float | None
+    target: Target, reading: Reading, item: Item, trial: Trial, label: float | None
 ) -> JudgedTrial:
-    url = plan.reader.opik.links.trace(reading.run.project_id, trial.trace_id)
+    url = target.opik.links.trace(reading.run.project_id, trial.trace_id)
     person = None if label is None else label == 1
     return JudgedTrial(item.id, trial.assertion, trial.reason, not trial.failed, person, url)
 

@@ -1,4 +1,4 @@
-"""Replay a policy over a suite's past runs, as the nightly would have met them."""
+"""Replay a policy over a suite's past runs, as the scheduled nightly would have met them."""
 
 from collections import Counter
 from datetime import datetime
@@ -9,17 +9,20 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from opik_gate.concurrency import in_parallel
-from opik_gate.decision.choice import RUN_THE_SUITE, eligible
+from opik_gate.decision.baseline import RUN_THE_SUITE, candidates, on_main
 from opik_gate.decision.criteria import CRITERIA
-from opik_gate.decision.runs import BASELINE_TAG, Figures, Reading, Run, trace_figures
+from opik_gate.decision.figures import Figures, Measure, figures_of
+from opik_gate.decision.items import Reading
+from opik_gate.decision.runs import RecordedVerdict, Run
 from opik_gate.decision.stats import p90
-from opik_gate.errors import Blocked
-from opik_gate.nightly.steps import verify_tonight
-from opik_gate.opik_api.spans import SpansMissing
-from opik_gate.slack.news import Memory
+from opik_gate.decision.verdict import verdict_on
+from opik_gate.errors import Blocked, NothingToVerify, Outage, SpansMissing
+from opik_gate.opik_api.lag import wait_for
+from opik_gate.opik_api.reader import SuiteReader
+from opik_gate.opik_api.runs import list_runs
+from opik_gate.verifying.explain import explain, policy_used
 from opik_gate.verifying.result import PolicyUsed, Result, Status, SuiteUsed, blocked
-from opik_gate.verifying.steps import Plan
+from opik_gate.verifying.steps import Target
 
 _MOST_FLIPPED = 20
 _LETTERS = {"passed": "P", "failed": "F", "undecided": "?", "unscored": "-"}
@@ -58,24 +61,36 @@ class History(Struct, kw_only=True):
     items: list[PastItem]
 
 
-def replay(plan: Plan, last: int) -> History:
-    reader, policy = plan.reader, plan.policy.rules
-    runs = eligible(plan.runs, policy)[:last][::-1]
+def replay(target: Target, last: int) -> History:
+    reader, policy, suite = target.reader(), target.policy.rules, target.suite
+    every_run = {run.id: run for run in list_runs(target.opik, suite)}
+    pool = on_main(candidates(list(every_run.values()), policy), policy)
+    runs = pool[:last][::-1]
     if len(runs) < 2:
         raise Blocked("The suite has fewer than two runs to replay.", RUN_THE_SUITE)
-    readings = reader.read_many(runs)
-    measure, figures = _trend_figures(plan, readings)
+    wait_for(target.opik, reader, runs[-2:], target.wait)
+    reader.read(pool[: last + policy.history_runs])  # in few queries, for every night's look back
+    readings = reader.read(runs)
+    measure, figures = _trend_figures(readings, policy.measure, reader)
 
-    memory, past = Memory(), []
+    # What was recorded came from the policy of its day, so each replayed verdict takes its place.
+    every_run |= {run.id: replace(run, verdict=None) for run in runs}
+    past = []
     for run, reading, measured in zip(runs, readings, figures, strict=True):
-        result, memory = _night(replace(plan, runs=_as_of(plan.runs, run)), memory, run)
-        past.append(_past_run(reading, measured, result, reader.opik.links.runs(run)))
+        result = _night(target, reader, _as_of(list(every_run.values()), run))
+        if result and result.baseline and result.candidate:
+            verdict = RecordedVerdict(
+                result.status, result.baseline.experiment_id, result.passed_gate
+            )
+            judged = every_run[result.candidate.experiment_id]
+            every_run[judged.id] = replace(judged, verdict=verdict)
+        past.append(_past_run(reading, measured, result, target.opik.links.runs(run)))
 
     failures = Counter(name for run in past for name in run.failed)
     items = _past_items(readings)
     return History(
-        suite=SuiteUsed(reader.suite.name, reader.suite.id, runs[-1].version),
-        policy=plan.policy.used,
+        suite=SuiteUsed(suite.name, suite.id, runs[-1].version),
+        policy=policy_used(target.policy),
         measure=measure,
         runs=past,
         criteria_failures={rule.__name__: failures[rule.__name__] for rule in CRITERIA},
@@ -86,44 +101,39 @@ def replay(plan: Plan, last: int) -> History:
 
 def _as_of(runs: list[Run], newest: Run) -> list[Run]:
     """The runs as they stood that night: none made later, and no acceptance made later."""
-    then = newest.created_at
     return [
-        replace(run, tags=run.tags - {BASELINE_TAG}, accepted_at=None)
-        if run.accepted_at and run.accepted_at > then
+        replace(run, acceptance=None)
+        if run.acceptance and run.acceptance.at >= newest.created_at
         else run
         for run in runs
         if run.order <= newest.order
     ]
 
 
-def _night(plan: Plan, memory: Memory, run: Run) -> tuple[Result | None, Memory]:
+def _night(target: Target, reader: SuiteReader, runs: list[Run]) -> Result | None:
+    then = max(run.created_at for run in runs)
     try:
-        outcome, memory = verify_tonight(plan, memory, run.created_at)
-    except (
-        SpansMissing
-    ) as error:  # any other outage is today's, not what that night would have said
-        return blocked(error), memory
-    return outcome if isinstance(outcome, Result) else None, memory
+        verdict = verdict_on(runs, target.policy.rules, reader, then, main_only=True)
+    except NothingToVerify:
+        return None
+    except Blocked as error:
+        if isinstance(error, Outage) and not isinstance(error, SpansMissing):
+            raise  # today's trouble, not what that night would have said
+        return blocked(error)
+    return explain(verdict, target.suite, target.policy, target.opik.links)
 
 
-def _trend_figures(plan: Plan, readings: list[Reading]) -> tuple[str, list[Figures | None]]:
-    def by_app(reading: Reading) -> Figures | None:
-        try:
-            return plan.reader.app_figures(reading.run) if reading.items else None
-        except SpansMissing:
-            return None  # a gap in the chart; that night's verdict says why
-
-    if plan.policy.rules.measure == "app" and any(figures := in_parallel(by_app, readings)):
-        return "app", figures
-    return "trace", [trace_figures(reading) for reading in readings]
+def _trend_figures(
+    readings: list[Reading], measure: Measure, reader: SuiteReader
+) -> tuple[Measure, list[Figures]]:
+    spans = reader.spans(readings, insist=False)
+    measure = measure if any(spans) else "trace"
+    return measure, [figures_of(*run, measure) for run in zip(readings, spans, strict=True)]
 
 
-def _past_run(
-    reading: Reading, figures: Figures | None, result: Result | None, url: str
-) -> PastRun:
+def _past_run(reading: Reading, figures: Figures, result: Result | None, url: str) -> PastRun:
     passes = [item.outcome == "passed" for item in reading.items.values() if item.decided]
-    latencies = [ms for ms in figures.latencies if ms] if figures else []
-    costs = [cost for cost in figures.costs if cost] if figures else []
+    latencies, costs = figures.latencies, figures.costs
     return PastRun(
         experiment_id=reading.run.id,
         name=reading.run.name,

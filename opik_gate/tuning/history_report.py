@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable
 
-from opik_gate.decision.rows import counted, percent
 from opik_gate.reports.outline import Entry, Line, Outline, one_line, printable, sections
 from opik_gate.tuning.history import History, PastItem, PastRun
+from opik_gate.wording import counted, percent
 
 _GRID_ITEMS = 200
 _TRENDS: dict[str, tuple[Callable[[PastRun], float | None], Callable[[float], str]]] = {

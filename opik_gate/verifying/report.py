@@ -1,20 +1,22 @@
 """The outline of one verdict."""
 
-from opik_gate.decision.review import JUDGE_FLIP
-from opik_gate.decision.rows import counted
+from opik_gate.decision.review import CRASHES_UNSCORED, JUDGE_FLIP, UNTESTED
 from opik_gate.decision.verdict import GATES
 from opik_gate.reports.outline import Entry, Line, Mark, Outline, one_line, sections
 from opik_gate.verifying.result import (
     Case,
+    CaseOutcome,
+    ChangedItem,
     Criterion,
-    Decision,
     Flaky,
     Result,
     ReviewItem,
+    RunNamed,
     RunSummary,
     SkippedRun,
     WaiverUsed,
 )
+from opik_gate.wording import counted
 
 _WAIVER_STATES = {
     "active": "waived until",
@@ -59,13 +61,20 @@ def outline(result: Result, case_text: bool = True) -> Outline:
         details = [f"Assertion: {one_line(one.assertion, 300)}"] if one.assertion else []
         if case_text and one.reason:
             details.append(f"Reason: {one_line(one.reason, 300)}")
+        if one.last_passed:
+            since = f", failing since {_run_named(one.failing_since)}" if one.failing_since else ""
+            details.append(f"Last passed in {_run_named(one.last_passed)}{since}")
         return Entry(title, details, one.trace_url)
 
-    def decision(one: Decision) -> Entry:
+    def decision(one: CaseOutcome) -> Entry:
         return case(one, one.outcome)
 
     def review(item: ReviewItem) -> Entry:
-        why = JUDGE_FLIP if item.why.startswith(JUDGE_FLIP) and not case_text else item.why
+        why = item.why
+        if not case_text:  # these go on to quote the judge or an exception
+            why = next(
+                (x for x in (JUDGE_FLIP, UNTESTED, CRASHES_UNSCORED) if why.startswith(x)), why
+            )
         if item.dataset_item_id is None:
             return Entry(one_line(why, 600))
         return Entry(name_of(item), [one_line(why, 600)], item.trace_url)
@@ -91,6 +100,7 @@ def outline(result: Result, case_text: bool = True) -> Outline:
             ("Flaky", [] if isinstance(result.flaky, str) else result.flaky, _flaky),
             ("Waivers", result.waivers, _waiver),
             ("New items, not compared", result.new_items, decision),
+            ("Changed in the suite, not compared", result.changed_items, _changed),
             ("Still failing", result.still_failing, case),
             ("Skipped runs", result.skipped_runs, _skipped),
         ),
@@ -101,7 +111,7 @@ def outline(result: Result, case_text: bool = True) -> Outline:
     )
 
 
-def _sample(result: Result) -> list[Decision]:
+def _sample(result: Result) -> list[CaseOutcome]:
     return result.judge_sample if result.status == "needs_review" else []
 
 
@@ -118,6 +128,16 @@ def _policy(result: Result) -> list[str]:
     if result.policy is None:
         return []
     return [f"Policy: {result.policy.path or 'the defaults; `opik-gate init` writes them down.'}"]
+
+
+def _run_named(run: RunNamed) -> str:
+    name, commit = one_line(run.name, 60), one_line(run.commit or "", 60)[:12]
+    return f"{name} (commit {commit})" if commit else name
+
+
+def _changed(item: ChangedItem) -> Entry:
+    how = "removed" if item.change == "removed" else f"its {item.change} changed"
+    return Entry(f"Item {item.dataset_item_id}: {how}")
 
 
 def _flaky(item: Flaky) -> Entry:

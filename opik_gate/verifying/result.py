@@ -39,6 +39,12 @@ class RunSummary(Struct):
     created_at: datetime
 
 
+class RunNamed(Struct):
+    experiment_id: str
+    name: str
+    commit: str | None
+
+
 class Criterion(Struct):
     name: str
     threshold: Any
@@ -61,9 +67,11 @@ class Case(Struct):
     trace_url: str
     safety: bool
     flaky: bool
+    last_passed: RunNamed | None
+    failing_since: RunNamed | None
 
 
-class Decision(Case):
+class CaseOutcome(Case):
     outcome: str
 
 
@@ -79,6 +87,11 @@ class ReviewItem(Struct):
     # For people only; the JSON leaves these two out.
     input: Any = None
     trace_url: str | None = None
+
+
+class ChangedItem(Struct):
+    dataset_item_id: str
+    change: str  # data, assertions or removed
 
 
 class SkippedRun(Struct):
@@ -107,15 +120,18 @@ class Result(Struct, kw_only=True):
     policy: PolicyUsed | None = None
     suite: SuiteUsed | None = None
     baseline: RunSummary | None = None
+    baseline_reason: str | None = None
     candidate: RunSummary | None = None
     criteria: list[Criterion] = []
+    passed_gate: bool = False
     regressions: list[Case] = []
     must_pass_failures: list[Case] = []
     still_failing: list[Case] = []
     flaky: list[Flaky] | Literal["not_evaluated"] = "not_evaluated"
     review_items: list[ReviewItem] = []
-    judge_sample: list[Decision] = []
-    new_items: list[Decision] = []
+    judge_sample: list[CaseOutcome] = []
+    new_items: list[CaseOutcome] = []
+    changed_items: list[ChangedItem] = []
     waivers: list[WaiverUsed] = []
     skipped_runs: list[SkippedRun] = []
     evidence: Evidence | None = None
@@ -124,6 +140,7 @@ class Result(Struct, kw_only=True):
     recorded: bool = False
     reason: str | None = None
     next_step: str
+    passing: frozenset[str] = frozenset()  # the items' ids; the JSON leaves it out
 
     @property
     def failed(self) -> list[str]:

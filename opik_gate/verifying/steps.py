@@ -1,4 +1,4 @@
-"""The steps of verify."""
+"""The steps of verify. Each takes values and returns one, so that a task can retry it alone."""
 
 from datetime import UTC, datetime
 
@@ -6,19 +6,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from opik_gate.concurrency import in_parallel
-from opik_gate.decision.choice import Choice, Wanted, choose_runs, likely_pair
-from opik_gate.decision.comparability import check_comparable, check_same_judge
-from opik_gate.decision.comparison import Comparison, Side
-from opik_gate.decision.runs import VERDICT_KEY, Figures, Reading, Run, Suite, trace_figures
+from opik_gate.decision.baseline import Choice, as_given, check_age, choose_runs
+from opik_gate.decision.evidence import Evidence, gather
+from opik_gate.decision.items import Reading
+from opik_gate.decision.runs import Run, Suite
 from opik_gate.decision.verdict import decide
 from opik_gate.errors import Blocked, as_blocked
 from opik_gate.opik_api.client import Opik, connect
+from opik_gate.opik_api.lag import wait_for
 from opik_gate.opik_api.reader import SuiteReader
-from opik_gate.opik_api.runs import add_to_config, get_run, list_runs
+from opik_gate.opik_api.runs import get_run, list_runs, store_verdict
 from opik_gate.opik_api.suites import find_project, find_suite, get_suite
 from opik_gate.policy.load import LoadedPolicy
-from opik_gate.policy.model import Policy
+from opik_gate.verifying.explain import explain, policy_used
 from opik_gate.verifying.result import Result, SuiteUsed, blocked
+from opik_gate.verifying.upgrade import OldBaseline, held_to
 
 
 class Request(Struct, frozen=True):
@@ -31,23 +33,31 @@ class Request(Struct, frozen=True):
     wait: float = 180
 
 
-class Plan(Struct, frozen=True):
-    """A suite's runs and policy, before any run is read."""
+class Target(Struct, frozen=True):
+    """The suite to verify, with its own policy."""
 
-    reader: SuiteReader
+    opik: Opik
+    suite: Suite
     policy: LoadedPolicy
-    runs: list[Run]
-    wanted: Wanted = Wanted()
+    wait: float
+    baseline: Run | None = None
+    candidate: Run | None = None
+    main_only: bool = False  # the nightly never verifies a branch
+    old_baseline: OldBaseline | None = None
+
+    def reader(self, known: tuple[Reading, ...] = ()) -> SuiteReader:
+        return SuiteReader(self.opik, self.suite, self.policy.rules, known)
 
 
-class Gathered(Struct, frozen=True):
-    plan: Plan
+class Runs(Struct, frozen=True):
     choice: Choice
-    comparison: Comparison
+    readings: tuple[Reading, ...]  # of the runs that a step had to look into
 
 
-def resolve_runs(request: Request, policy: LoadedPolicy) -> Plan:
-    if not (request.candidate_id if request.baseline_id else request.suite or request.candidate_id):
+def find_target(request: Request, policy: LoadedPolicy) -> Target:
+    if request.baseline_id and not request.candidate_id:
+        raise Blocked("A baseline was named without a candidate.", "Name both runs, or neither.")
+    if not (request.suite or request.candidate_id):
         raise Blocked(
             "Nothing was named to verify.", "Name a suite, or a baseline and a candidate."
         )
@@ -64,91 +74,78 @@ def resolve_runs(request: Request, policy: LoadedPolicy) -> Plan:
         raise Blocked(
             "The baseline and the candidate are the same run.", "Name two different runs."
         )
-    return replace(
-        plan_suite(opik, suite, policy, request.wait), wanted=Wanted(baseline, candidate)
+    return Target(opik, suite, policy.for_suite(suite.name), request.wait, baseline, candidate)
+
+
+def resolve_runs(target: Target) -> Runs:
+    reader, policy = target.reader(), target.policy.rules
+    if target.baseline and target.candidate:
+        choice = as_given(target.baseline, target.candidate)
+    else:
+        runs = held_to(target.old_baseline, list_runs(target.opik, target.suite))
+        choice = choose_runs(runs, policy, reader, target.candidate, target.main_only)
+    check_age(choice.candidate, policy, datetime.now(UTC))
+    return Runs(choice, tuple(reader.readings.values()))
+
+
+def wait_out_lag(target: Target, runs: Runs) -> Runs:
+    reader, baseline, candidate = (
+        target.reader(runs.readings),
+        runs.choice.baseline,
+        runs.choice.candidate,
     )
+    settled = (
+        baseline is candidate or baseline.verdict
+    )  # a verdict was given only once it was whole
+    wait_for(target.opik, reader, [candidate] if settled else [candidate, baseline], target.wait)
+    return Runs(runs.choice, tuple(reader.readings.values()))
 
 
-def plan_suite(opik: Opik, suite: Suite, policy: LoadedPolicy, wait: float) -> Plan:
-    policy = policy.for_suite(suite.name)
-    reader = SuiteReader(opik, suite, policy.rules.subgroup_key, wait)
-    return Plan(reader, policy, list_runs(opik, suite))
+def read_items(target: Target, runs: Runs) -> Evidence:
+    return gather(runs.choice, target.policy.rules, target.reader(runs.readings))
 
 
-def wait_out_lag(plan: Plan) -> None:
-    """Only reading a run shows whether it lags. The reader keeps what it read."""
-    plan.reader.read_many(likely_pair(plan.runs, plan.wanted, plan.policy.rules))
+def evaluate_criteria(target: Target, evidence: Evidence) -> Result:
+    verdict = decide(evidence, target.policy.rules, datetime.now(UTC))
+    return explain(verdict, target.suite, target.policy, target.opik.links)
 
 
-def choose(plan: Plan, now: datetime) -> Choice:
-    return choose_runs(plan.runs, plan.wanted, plan.policy.rules, plan.reader.read, now)
-
-
-def read_items(plan: Plan) -> Gathered:
-    now = datetime.now(UTC)
-    return gather(plan, choose(plan, now), now)
-
-
-def gather(plan: Plan, choice: Choice, now: datetime) -> Gathered:
-    reader, policy, pair = plan.reader, plan.policy.rules, [choice.baseline, choice.candidate]
-    baseline, candidate = readings = reader.read_many(pair)
-    check_comparable(baseline, candidate, policy, choice.standing)
-    figures = _figures(reader, readings, policy)
-    judges = in_parallel(reader.judge_model, pair)
-    check_same_judge(judges[0], judges[1], choice.candidate, choice.standing)
-    old, new = (Side(*side) for side in zip(readings, figures, judges, strict=True))
-    older = reader.read_many(choice.older_runs)
-    return Gathered(plan, choice, Comparison(old, new, older, policy, now.astimezone(UTC).date()))
-
-
-def _figures(reader: SuiteReader, readings: list[Reading], policy: Policy) -> list[Figures]:
-    runs, by_trace = [reading.run for reading in readings], list(map(trace_figures, readings))
-    cost_matters = policy.cost_per_item_max_increase is not False
-    if policy.measure == "trace":
-        return in_parallel(reader.trace_figures, runs) if cost_matters else by_trace
-    if not cost_matters and policy.latency_p90_max_increase is False:
-        return by_trace
-    by_app = [figures for figures in in_parallel(reader.app_figures, runs) if figures]
-    return by_app if len(by_app) == len(runs) else by_trace
-
-
-def evaluate_criteria(gathered: Gathered) -> Result:
-    reader, policy = gathered.plan.reader, gathered.plan.policy
-    return decide(
-        gathered.comparison, gathered.choice, reader.suite, policy.used, reader.opik.links
-    )
-
-
-def record_verdict(plan: Plan, result: Result) -> Result:
-    if not (result.baseline and result.candidate):
-        return result  # blocked is never recorded
+def record(target: Target, result: Result) -> Result:
+    assert result.baseline and result.candidate and result.policy
     verdict = {
         "status": result.status,
-        "policy": plan.policy.used.values,
+        "policy": result.policy.values,
         "failed": result.failed,
-        "at": datetime.now(UTC),
+        "passed_gate": result.passed_gate,
         "baseline_id": result.baseline.experiment_id,
     }
-    add_to_config(plan.reader.opik, result.candidate.experiment_id, VERDICT_KEY, verdict)
+    store_verdict(target.opik, result.candidate.experiment_id, verdict)
     return replace(result, recorded=True)
 
 
-def after_failure(
-    error: Exception,
-    name: str,
-    policy: LoadedPolicy | None,
-    plan: Plan | None = None,
-    verdict: Result | None = None,
+def verify_target(target: Target, recording: bool) -> Result:
+    runs = wait_out_lag(target, resolve_runs(target))
+    result = evaluate_criteria(target, read_items(target, runs))
+    try:
+        return record(target, result) if recording else result
+    except Exception as error:
+        return not_recorded(result, error)
+
+
+def not_recorded(result: Result, error: Exception) -> Result:
+    """The verdict stands."""
+    note = f"The verdict was not recorded: {as_blocked(error).reason}"
+    return replace(result, notes=[*result.notes, note])
+
+
+def no_verdict(
+    error: Exception, name: str, policy: LoadedPolicy | None, target: Target | None
 ) -> Result:
-    """A failure before the verdict blocks. One after it, in recording, leaves it standing."""
-    if verdict:
-        note = f"The verdict was not recorded: {as_blocked(error).reason}"
-        return replace(verdict, notes=[*verdict.notes, note])
-    if plan:
+    if target:
         return blocked(
-            error, plan.policy.used, SuiteUsed(plan.reader.suite.name, plan.reader.suite.id)
+            error, policy_used(target.policy), SuiteUsed(target.suite.name, target.suite.id)
         )
-    used = policy.for_suite(name).used if policy else None
+    used = policy_used(policy.for_suite(name)) if policy else None
     return blocked(error, used, SuiteUsed(name) if name else None)
 
 

@@ -72,3 +72,17 @@ def test_the_nightly_needs_no_prefect_server_and_prints_no_traceback(suite, tmp_
     assert (run.returncode, statuses) == (5, ["blocked", "hold"])
     assert "Gated suite: hold" in run.stderr
     assert "opik_gate/" not in run.stderr
+
+
+@pytest.mark.parametrize("format", ["text", "json"])
+def test_a_closed_pipe_keeps_the_verdicts_code_and_a_full_disk_blocks(suite, format):
+    suite.run(), suite.run()
+    command = [BIN / "opik-gate", "verify", "suite", "--format", format]
+    closed, pipe = os.pipe()
+    os.close(closed)
+    run = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)
+    os.close(pipe)
+    assert (run.returncode, run.stderr) == (3, b"")
+    with open("/dev/full", "w") as full:
+        run = subprocess.run(command, stdout=full, stderr=subprocess.PIPE)
+    assert (run.returncode, b"No space left" in run.stderr) == (5, True)

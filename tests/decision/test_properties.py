@@ -1,21 +1,23 @@
 """What holds for every pair of runs under every policy."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 
 import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opik_gate.decision.choice import Choice
-from opik_gate.decision.comparison import Comparison, Side
-from opik_gate.decision.runs import Reading, Run, Suite, trace_figures
+from opik_gate.decision.baseline import as_given
+from opik_gate.decision.evidence import gather
+from opik_gate.decision.runs import Run, Suite
 from opik_gate.decision.verdict import GATES, decide
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.links import Links
-from opik_gate.opik_api.trials import to_item
+from opik_gate.opik_api.trials import ItemFormat
 from opik_gate.policy.load import LoadedPolicy
 from opik_gate.policy.model import PolicyDocument
 from opik_gate.sandbox.seed import evaluators
+from opik_gate.sandbox.tables import TableSuite
+from opik_gate.verifying.explain import explain
 
 THRESHOLD = 2
 TRIALS = st.sampled_from(["PPP"] * 6 + ["FFF"]) | st.text("PPFFCU", min_size=3, max_size=3)
@@ -52,6 +54,7 @@ POLICY = st.fixed_dictionaries(
 def trial(side, number, attempt, letter, item):
     record = {"id": f"{side}{number}-{attempt}", "trace_id": f"{side}{number}-{attempt}"}
     record |= {
+        "experiment_id": side,
         "duration": 100,
         "execution_policy": {"runs_per_item": 3, "pass_threshold": THRESHOLD},
     }
@@ -66,8 +69,8 @@ def trial(side, number, attempt, letter, item):
 
 
 def verdict(items, keys, order=list):
-    version, sides = wire.Version("v", "v1", "hash", len(items)), []
-    for side in ("old", "new"):
+    convert, suite = ItemFormat(wire.Version("v", "v1", "hash")).item, TableSuite(len(items))
+    for year, side in enumerate(("old", "new"), 2028):
         rows = []
         for number, item in enumerate(items):
             trials = [trial(side, number, *attempt, item) for attempt in enumerate(item[side])]
@@ -78,13 +81,12 @@ def verdict(items, keys, order=list):
                 row | {"evaluators": evaluators("a", "b"), "experiment_items": order(trials)}
             )
         decoded = msgspec.json.decode(msgspec.json.encode(order(rows)), type=list[wire.Item])
-        run = Run(side, side, "suite", datetime(2030, 1, 1, tzinfo=UTC))
-        reading = Reading(run, {row.id: to_item(row, version, None) for row in decoded})
-        sides.append(Side(reading, trace_figures(reading)))
+        run = Run(side, side, "suite", datetime(year, 1, 1, tzinfo=UTC))
+        suite.add(run, {row.id: convert(row, row.experiment_items) for row in decoded})
     policy = LoadedPolicy(PolicyDocument.model_validate(keys))
-    comparison = Comparison(*sides, [], policy.rules, date(2030, 1, 1))
-    choice = Choice(*(side.reading.run for side in sides))
-    return decide(comparison, choice, Suite("suite", "suite"), policy.used, Links("http://opik"))
+    choice = as_given(*suite.runs.values())
+    decided = decide(gather(choice, policy.rules, suite), policy.rules, suite.now)
+    return explain(decided, Suite("suite", "suite"), policy, Links("http://opik"))
 
 
 @given(ITEMS, POLICY)

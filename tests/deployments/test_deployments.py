@@ -46,9 +46,13 @@ def prefect_command(*args):
 
 def test_prefect_yaml_is_the_list_of_deployments():
     assert cli("prefect-yaml").stdout == (ROOT / "prefect.yaml").read_text()
+    assert "record: true" in cli("prefect-yaml").stdout
+    assert "record: false" in cli("prefect-yaml", "--no-record").stdout
 
 
-def test_serve_starts_its_own_server_and_the_schedule_survives_a_restart(held, webhook, tmp_path):
+def test_serve_starts_its_own_server_and_the_schedule_survives_a_restart(
+    sandbox, held, webhook, tmp_path
+):
     env = os.environ | {"PREFECT_HOME": str(tmp_path / "home")}
     for log, change in (("first.log", "NEW"), ("second.log", "no new run")):
         webhook.messages.clear()
@@ -65,6 +69,7 @@ def test_serve_starts_its_own_server_and_the_schedule_survives_a_restart(held, w
                 return all(run["state_type"] not in ("RUNNING", "PENDING") for run in runs)
 
             until(settled)
+        assert sandbox.writes == 1  # the verdict, recorded once
         with pytest.raises(httpx.ConnectError):
             httpx.get(ui)
 

@@ -10,11 +10,23 @@ from opik_gate.tasks.memory import recall, remember, variable_name
 from opik_gate.tasks.publish import result_of
 from prefect.variables import Variable
 
+from opik_gate.opik_api.client import ATTEMPTS
+from opik_gate.reports.json_text import as_data
 from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL, as_read
 from opik_gate.sandbox.store import iso
 from opik_gate.sandbox.web import Reply, refuse
-from tests.helpers import as_json, assert_blocked, cli, failing, write_policy
+from tests.decision.examples import EXAMPLES
+from tests.helpers import (
+    accepting,
+    as_json,
+    assert_blocked,
+    cli,
+    failing,
+    task_runs,
+    verify,
+    write_policy,
+)
 
 pytestmark = pytest.mark.usefixtures("prefect")
 
@@ -23,12 +35,12 @@ pytestmark = pytest.mark.usefixtures("prefect")
 def night(sandbox, webhook):
     """Runs the nightly a day after the last. Returns its JSON, and what people read in Slack."""
 
-    def run(*args):
+    def run(*args, record=True):
         for suite_id in sandbox.store.datasets:
-            if (memory := recall(suite_id)) and memory.since:
+            if (memory := recall(suite_id)).since:
                 remember(suite_id, replace(memory, since=memory.since - timedelta(days=1)))
         webhook.messages.clear()
-        command = cli("nightly", *args, "--format", "json")
+        command = cli("nightly", *args, *["--record"] * record, "--format", "json")
         result = json.loads(command.stdout) | {"exit": command.exit_code}
         return result, [as_read(message) for message in webhook.messages]
 
@@ -58,9 +70,8 @@ def test_a_team_lives_with_the_gate_night_after_night(sandbox, suite, night):
         "sent",
         0,
     )
-    assert "no standing baseline" in tonight["results"][0]["notes"][0]
     assert "Nightly gate: 1 ship" in digest
-    assert "no standing baseline" in digest
+    assert "first night" in digest
 
     main({0: "F"})  # a regression
     tonight, [digest, details] = night()
@@ -107,13 +118,11 @@ def test_a_team_lives_with_the_gate_night_after_night(sandbox, suite, night):
     tonight, [digest, details] = night()
     assert outcome(tonight) == ("hold", "new", good)
     assert "Regressions (2)" in details
-    assert sandbox.writes == 0
 
     as_json("accept", worse, "--reason", "on purpose")
     tonight, [digest] = night()
-    assert (tonight["status"], tonight["results"], tonight["exit"]) == ("idle", [], 0)
-    assert "was accepted" in tonight["listed"][0]["why"]
-    assert "was accepted" in digest
+    assert (outcome(tonight), tonight["exit"]) == (("ship", "new", worse), 0)
+    assert "recovered" not in digest
 
     main({0: "F", 1: "F", 2: "F"})
     assert outcome(night()[0]) == ("hold", "new", worse)
@@ -129,14 +138,87 @@ def test_a_team_lives_with_the_gate_night_after_night(sandbox, suite, night):
 
 
 def test_a_judge_that_misses_the_held_item_does_not_release_the_hold(suite, night):
-    good = suite.run()
+    suite.run()
     for letter, status in (("F", "hold"), ("U", "needs_review"), ("F", "hold")):
         suite.run({0: letter})
-        assert outcome(night()[0]) == (status, "new", good)
+        assert outcome(night()[0])[:2] == (status, "new")
+
+
+def test_recovered_means_that_the_held_items_pass(suite, night):
+    suite.run()
+    for outcomes, said in (
+        ({0: "F"}, ("hold", "new")),
+        ({0: "-"}, ("blocked", "new")),
+        ({0: "U"}, ("needs_review", "new")),
+        ({}, ("ship", "recovered")),
+        ({0: "F"}, ("hold", "new")),
+    ):
+        suite.run(outcomes)
+        assert outcome(night()[0])[:2] == said
+    waiver = {
+        "item": suite.item_ids[0],
+        "reason": "known",
+        "owner": "team",
+        "expires": "2999-01-01",
+    }
+    write_policy(waivers=[waiver])
+    assert outcome(night()[0])[:2] == ("ship", "new")
+
+
+@pytest.mark.parametrize("record", [False, True])
+def test_losing_prefects_database_or_a_first_night_only_repeats_a_message(
+    sandbox, suite, night, record
+):
+    suite.run(), suite.run({0: "F"})
+    sandbox.fault = failing("/spans", refuse(503, "down"))
+    assert night(record=record)[0]["status"] == "blocked"
+    sandbox.fault = None
+    for _ in range(2):
+        suite.run({0: "F"})
+        assert outcome(night(record=record)[0])[:2] == ("hold", "new")
+        Variable.unset(variable_name(suite.id))
+    assert bool(sandbox.writes) == record
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a_second_push",
+        "an_accepted_failure",
+        "a_captured_safety_item_fails_twice",
+        "a_new_item_breaks_while_another_hold_comes_and_goes",
+        "latency_creeps",
+        "a_branch_fixes_what_main_still_fails",
+    ],
+)
+def test_the_command_the_flow_and_the_nightly_agree(suite, night, name):
+    from_command = verify(**EXAMPLES[name].play(accepting(suite)) or {})
+    assert from_command["status"] == EXAMPLES[name].status
+    assert as_data(result_of(verify_flow("suite", return_state=True))) == from_command
+    assert night(record=False)[0]["results"][0].items() >= from_command.items()
+
+
+def test_each_suite_shows_the_same_five_tasks(sandbox, prefect):
+    for name in ("one", "two"):
+        suite = SeededSuite(sandbox, name)
+        suite.run(), suite.run()
+    sandbox.fault = failing("/spans", refuse(503, "down"), times=4 * ATTEMPTS)
+    recorded = task_runs(prefect, nightly(record=True, return_state=True), 12)
+    steps = ("resolve runs", "wait out lag", "read items", "evaluate criteria", "record")
+    assert {name for name in recorded if ":" in name} == {
+        f"{step}: {suite}" for step in steps for suite in ("one", "two")
+    }
+    assert recorded["read items: one"].run_count + recorded["read items: two"].run_count > 2
+
+
+def test_a_branchs_run_is_never_the_nightlys_candidate(suite, night):
+    suite.run(), suite.run({0: "F"}), suite.run(metadata={"git_branch": "fix"})
+    assert night()[0]["status"] == "hold"
 
 
 def test_a_doubt_about_a_whole_run_keeps_the_baseline(suite, night):
-    good = suite.run()
+    suite.run(), (good := suite.run())
+    night()
     suite.run(cost=0)
     assert outcome(night()[0])[0] == "needs_review"
     suite.run(cost=1)
@@ -150,32 +232,6 @@ def test_a_stricter_policy_reopens_the_last_pair_and_holds_it(suite, night):
     assert outcome(night()[0]) == ("hold", "new", good)
     suite.run(ms=1200)
     assert outcome(night()[0]) == ("hold", "unchanged", good)
-
-
-def test_marks_by_people_replace_the_memory_once(sandbox, suite, night):
-    oldest, tagged, _, _ = (
-        suite.run(),
-        suite.run(tags=["baseline"]),
-        suite.run(),
-        suite.run({0: "F"}),
-    )
-    assert outcome(night()[0])[2] == tagged
-    as_json("accept", oldest, "--reason", "go back")
-    assert [outcome(night()[0])[2] for _ in range(2)] == [oldest, oldest]
-    by_hand, passing = suite.run({0: "F"}, tags=["baseline"]), suite.run()
-    assert outcome(night()[0])[::2] == ("ship", by_hand)
-    suite.run({0: "F"})
-    assert outcome(night()[0])[::2] == ("hold", passing)
-
-
-@pytest.mark.parametrize("cause", ["deleted", "different suite versions"])
-def test_a_lost_baseline_blocks_until_a_run_is_accepted(sandbox, suite, night, cause):
-    suite.run()
-    standing = suite.run()
-    night()
-    sandbox.store.experiments.pop(standing) if cause == "deleted" else suite.grow(1)
-    candidate = suite.run()
-    assert_blocked(night()[0]["results"][0], cause, f"opik-gate accept {candidate} --reason")
 
 
 def test_a_hold_that_came_and_went_while_slack_was_down_is_still_told(sandbox, suite, night):
@@ -230,31 +286,9 @@ def test_a_night_that_cannot_run_says_so_in_slack_and_fails(sandbox, night, caus
 
 def test_a_memory_of_a_later_release_blocks_and_is_left_alone(suite, night, webhook):
     suite.run(), suite.run()
-    Variable.set(variable_name(suite.id), {"version": 2})
+    Variable.set(variable_name(suite.id), {"version": 3})
     assert_blocked(as_json("nightly")["results"][0], "later release", "Upgrade")
-    assert Variable.get(variable_name(suite.id)) == {"version": 2}
-
-
-def test_the_first_format_of_the_memory_still_opens(suite, night):
-    standing, held = suite.run(), suite.run({0: "F"})
-    never = "0001-01-01T00:00:00Z"
-    record = {
-        "version": 1,
-        "standing_id": standing,
-        "standing_at": "2027-01-01T03:00:00Z",
-        "accepted": False,
-        "acceptance_seen": never,
-        "tag_seen": never,
-        "baseline_id": standing,
-        "candidate_id": held,
-        "status": "hold",
-        "since": "2027-01-01",
-        "told": {"slack": {"status": "ship", "digest": "e3b0c44298fc1c14", "missed": ""}},
-    }
-    Variable.set(variable_name(suite.id), record)
-    suite.run({0: "F"})
-    assert outcome(night()[0]) == ("hold", "new", standing)
-    assert Variable.get(variable_name(suite.id)).keys() == record.keys()
+    assert Variable.get(variable_name(suite.id)) == {"version": 3}
 
 
 def test_with_a_bot_token_each_new_verdict_goes_in_the_thread(sandbox, night, webhook, monkeypatch):
@@ -299,22 +333,6 @@ def test_history_says_what_the_nightly_said(sandbox, suite, night):
     assert {status for status, _ in said} == {"ship", "hold", "needs_review", "blocked"}
 
 
-def test_a_first_night_that_blocks_still_keeps_its_baseline(suite, night):
-    suite.run()
-    suite.grow(1)
-    for _ in range(2):
-        newest = suite.run({0: "F"})
-        assert_blocked(night()[0]["results"][0], "suite versions", f"accept {newest}")
-
-
-def test_a_rerun_in_doubt_does_not_become_the_baseline_overnight(suite, night):
-    suite.run(metadata={"git_sha": "good"})
-    suite.grow(1)
-    for _ in range(2):
-        suite.run({0: "F"}, metadata={"git_sha": "bad"})
-    assert [night()[0]["status"] for _ in range(2)] == ["needs_review"] * 2
-
-
 def test_a_new_crash_without_assertions_does_not_clear_overnight(sandbox, night):
     suite = SeededSuite(sandbox, items=[{"evaluators": []}] + [{}] * 10)
     suite.run()
@@ -323,12 +341,17 @@ def test_a_new_crash_without_assertions_does_not_clear_overnight(sandbox, night)
         assert night()[0]["status"] == "needs_review"
 
 
-def test_deleting_the_held_run_leaves_the_baseline_standing(sandbox, suite, night):
-    suite.run(), (bad := suite.run({0: "F"}))
+@pytest.mark.parametrize("earlier_runs", [1, 2])
+def test_deleting_the_held_run_blocks_until_the_suite_is_run_again(suite, night, earlier_runs):
+    for _ in range(earlier_runs):
+        suite.run()
+    held = suite.run({0: "F"})
     night()
-    del sandbox.store.experiments[bad]
-    sandbox.store.cache.clear()
-    assert "is the standing baseline" in night()[0]["listed"][0]["why"]
+    suite.delete(held)
+    for _ in range(2):
+        assert_blocked(night()[0]["results"][0], "was held", "Run the suite again")
+    suite.run()
+    assert outcome(night()[0])[:2] == ("ship", "recovered")
 
 
 def test_a_damaged_baseline_has_a_way_out(sandbox, suite, night):

@@ -1,3 +1,4 @@
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -6,28 +7,19 @@ from opik_gate.flows.capture import capture
 from opik_gate.flows.verify import verify as verify_flow
 from opik_gate.tasks.publish import NotPassed, result_of
 from prefect.blocks.system import Secret
-from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
+from prefect.client.schemas.filters import ArtifactFilter
+from prefect.flow_engine import run_flow
 
 from opik_gate.opik_api.client import ATTEMPTS
+from opik_gate.policy.load import load_policy
 from opik_gate.reports.json_text import as_data
 from opik_gate.sandbox.seed import production_trace
 from opik_gate.sandbox.slack import WEBHOOK_PATH, as_read
 from opik_gate.sandbox.web import refuse
-from tests.helpers import failing, until, verify, write_policy
+from opik_gate.verifying import steps
+from tests.helpers import failing, task_runs, until, verify, write_policy
 
 pytestmark = pytest.mark.usefixtures("prefect")
-
-
-def task_runs(prefect, state, count):
-    """They are recorded after the fact."""
-    of_run = FlowRunFilter(id={"any_": [state.state_details.flow_run_id]})
-
-    def finished():
-        recorded = prefect.read_task_runs(flow_run_filter=of_run)
-        runs = [run for run in recorded if run.state_type in ("COMPLETED", "FAILED")]
-        return len(runs) >= count and {run.name.rpartition("-")[0]: run for run in runs}
-
-    return until(finished)
 
 
 @pytest.mark.parametrize(
@@ -82,20 +74,21 @@ def test_an_outage_longer_than_the_clients_patience_and_a_429_are_survived(sandb
     sandbox.fault = lambda request, serve: outage(request, lambda: limit(request, serve))
     state = verify_flow("suite", record=True, return_state=True)
     assert state.name == "Ship"
-    assert {name: run.run_count for name, run in task_runs(prefect, state, 6).items()} == {
+    assert {name: run.run_count for name, run in task_runs(prefect, state, 7).items()} == {
         "load policy": 1,
-        "resolve runs": 2,
-        "wait out lag": 1,
-        "read items": 1,
-        "evaluate criteria": 1,
-        "record": 1,
+        "find suite": 2,
+        "resolve runs: suite": 1,
+        "wait out lag: suite": 1,
+        "read items: suite": 1,
+        "evaluate criteria: suite": 1,
+        "record: suite": 1,
     }
 
 
 def test_a_blocker_is_not_retried(sandbox, prefect):
     state = verify_flow("missing", return_state=True)
     assert "no test suite" in state.message
-    assert task_runs(prefect, state, 2)["resolve runs"].run_count == 1
+    assert task_runs(prefect, state, 2)["find suite"].run_count == 1
     assert sum(request.path.endswith("/datasets/retrieve") for request in sandbox.requests) == 1
 
 
@@ -126,3 +119,37 @@ def test_the_capture_and_accept_flows(sandbox, prefect, suite):
     assert capture("?", return_state=True).is_failed()
     assert accept(suite.run(), "on purpose", return_state=True).name == "Accepted"
     assert accept("nonsense", "on purpose", return_state=True).name == "Blocked"
+
+
+def test_each_task_does_what_it_is_named(sandbox, suite):
+    def reads(step, *args):
+        sandbox.requests.clear()
+        return step(target, *args), {
+            request.path.rpartition("/")[2] for request in sandbox.requests
+        }
+
+    _, baseline, candidate = (
+        suite.run(),
+        suite.run({0: "F"}),
+        suite.run({0: "F"}, at=time.time() - 200),
+    )
+    target = steps.find_target(steps.Request("suite"), load_policy())
+    runs, paths = reads(steps.resolve_runs)
+    assert (runs.choice.baseline.id, runs.choice.candidate.id) == (baseline, candidate)
+    assert paths == {"experiments"}
+    assert reads(steps.wait_out_lag, runs)[1] == {"traces"}
+    evidence, paths = reads(steps.read_items, runs)
+    assert paths == {"retrieve", "items", "spans"}
+    assert reads(steps.evaluate_criteria, evidence)[1] == set()
+
+
+def test_a_blank_policy_in_the_form_means_the_deployments(prefect, suite):
+    suite.run(), suite.run(ms=1200)
+    policy = write_policy(latency_p90_max_increase="10%").rename("elsewhere.yaml").absolute()
+    deployment = verify_flow.to_deployment("strict", parameters={"policy": str(policy)}).apply()
+    run = prefect.create_flow_run_from_deployment(
+        deployment, parameters={"suite": "suite", "policy": ""}
+    )
+    state = run_flow(verify_flow, run, run.parameters, return_type="state")
+    prefect.delete_deployment(deployment)
+    assert (state.name, result_of(state).policy.path) == ("Hold", str(policy))

@@ -93,6 +93,7 @@ def test_a_rate_limit_that_does_not_lift_blocks(sandbox, runs):
 
 
 def test_a_reply_past_the_limit_is_refused(sandbox, runs, monkeypatch):
+    monkeypatch.setattr("opik_gate.opik_api.pages.PAGE_BYTES", 500_000)
     monkeypatch.setattr(client, "MAX_REPLY_BYTES", 1_000_000)
     sandbox.fault = failing("/experiments/items", Reply(200, b" " * 1_000_001))
     assert_blocked(verify(), "over the limit of 1 MB")

@@ -38,7 +38,7 @@ def test_a_stale_snapshot_of_a_fresh_run_is_waited_out(sandbox, suite, lacking):
         (row_reads(sandbox) == 4 and take_snapshot(store, candidate)) or serve()
     )
     assert verify()["status"] == "hold"
-    assert row_reads(sandbox) == 4
+    assert row_reads(sandbox) == 5  # four looks at the candidate, and the baseline
 
 
 def test_an_old_run_that_is_still_writing_traces_is_waited_for(sandbox, suite):
@@ -56,7 +56,7 @@ def test_an_old_run_that_is_still_writing_traces_is_waited_for(sandbox, suite):
 def test_an_older_or_complete_run_costs_no_wait(sandbox, suite, age, outcomes):
     suite.run(), suite.run(outcomes, at=time.time() - age)
     assert verify()["status"] != "blocked"
-    assert row_reads(sandbox) == 2
+    assert row_reads(sandbox) == (2 if age < 120 else 1)
 
 
 def test_the_wait_ends_at_its_limit(suite):
@@ -107,3 +107,38 @@ def test_a_trial_stored_twice_counts_once(sandbox):
     trials = sandbox.store.experiments[suite.run({0: "PFF"})].trials
     trials["copy"] = next(iter(trials.values())) | {"id": "copy"}
     assert verify()["status"] == "hold"
+
+
+def test_a_snapshot_that_looks_whole_is_not_trusted_while_trials_are_missing_from_it(
+    sandbox, suite
+):
+    suite.run()
+    candidate = sandbox.store.experiments[suite.run({0: "PF"}, at=time.time() - 10)]
+    late = list(candidate.trials)[1]
+    trial = candidate.trials.pop(late)
+    take_snapshot(sandbox.store, candidate)
+    candidate.trials[late] = trial
+    assert_blocked(verify("suite", "--wait", 0), "only 12 of the 13 trials")
+
+
+def test_pages_shrink_when_their_items_are_heavy(sandbox, monkeypatch):
+    monkeypatch.setattr("opik_gate.opik_api.pages.PAGE_BYTES", 200_000)
+    suite = SeededSuite(sandbox, items=[{"data": {"text": "x" * 50_000}}] * 18)
+    suite.run(), suite.run({0: "F"})
+    assert ids(verify()["regressions"]) == suite.item_ids[:1]
+
+
+@pytest.mark.parametrize(
+    ("output", "status"),
+    [
+        ("<coroutine object answer at 0x7f0a1c2b3d40>", "hold"),
+        ("<async_generator object Bot.stream at 0x000001F0A1C2>", "hold"),
+        ("<generator object answer.<locals>.<genexpr> at 0x7f0a1c2b3d40>", "hold"),
+        ("You see <coroutine object f at 0x7f0a1c2b3d40> when you forget await.", "ship"),
+    ],
+)
+def test_a_result_that_was_never_awaited_is_a_crash_whatever_the_judge_said(suite, output, status):
+    suite.run(), suite.run(output=output)
+    result = verify()
+    assert result["status"] == status
+    assert all("never ran" in case["reason"] for case in result["regressions"])

@@ -1,5 +1,5 @@
 from opik_gate.sandbox.web import Reply, refuse
-from tests.helpers import as_json, assert_blocked, cli, failing, verify
+from tests.helpers import cli, failing, verify
 
 
 def test_record_merges_into_the_config_as_it_is_now(sandbox, suite):
@@ -16,7 +16,7 @@ def test_record_merges_into_the_config_as_it_is_now(sandbox, suite):
     assert verify("suite", "--record")["recorded"]
     verdict = record["metadata"].pop("verdict")
     assert record["metadata"] == config | {"added": "meanwhile"}
-    assert verdict.keys() == {"status", "policy", "failed", "at", "baseline_id"}
+    assert verdict.keys() == {"status", "policy", "failed", "passed_gate", "at", "baseline_id"}
     assert (verdict["status"], verdict["baseline_id"]) == ("hold", baseline)
     assert (verdict["failed"], verdict["policy"]["min_items"]) == (["regressions", "pass_rate"], 10)
 
@@ -42,17 +42,7 @@ def test_a_config_that_is_no_object_is_left_alone(sandbox, suite):
     assert sandbox.writes == 0
 
 
-def test_accept_tags_the_run_and_keeps_everything_else(sandbox, suite):
-    run = suite.run({0: "F"}, metadata={"git_sha": "a"}, tags=["main"])
-    assert as_json("accept", run, "--reason", "on purpose")["status"] == "accepted"
-    record = sandbox.store.experiments[run].record
-    assert (record["tags"], record["metadata"]["git_sha"]) == (["baseline", "main"], "a")
-    assert record["metadata"]["baseline_accepted"].keys() == {"reason", "at"}
-
-
-def test_accept_refuses_a_run_that_could_be_no_baseline(sandbox, suite):
-    assert_blocked(as_json("accept", suite.run(default="U"), "--reason", "x"), "judge failed")
-    assert_blocked(as_json("accept", suite.run({0: "-"}), "--reason", "x"), "11 of 12")
-    assert_blocked(as_json("accept", suite.run(), "--reason", " "), "needs a reason")
-    assert cli("accept", suite.run()).exit_code == 2
-    assert sandbox.writes == 0
+def test_an_unchanged_verdict_is_not_written_again(sandbox, suite):
+    suite.run(), suite.run({0: "F"})
+    assert [verify("suite", "--record")["recorded"] for _ in range(2)] == [True, True]
+    assert sandbox.writes == 1

@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from opik_gate.sandbox.seed import SeededSuite
-from opik_gate.sandbox.web import refuse
+from opik_gate.sandbox.web import json_reply, refuse
 from tests.helpers import assert_blocked, failing, row, verify
 
 
@@ -55,3 +57,50 @@ def test_one_request_reads_the_spans_of_a_small_run(sandbox, suite):
     suite.run(), suite.run()
     verify()
     assert sum(request.path.endswith("/spans") for request in sandbox.requests) == 2
+
+
+def add_call(suite, run, positions, **fields):
+    """A second model call, with no cost, beside the priced one."""
+    for position in positions:
+        spans = spans_of(suite, run, position)
+        priced = list(spans.values())[1]
+        id_ = priced["id"][:-4] + "ffff"
+        spans[id_] = {k: v for k, v in priced.items() if k != "total_estimated_cost"}
+        spans[id_] |= {"id": id_} | fields
+
+
+@pytest.mark.parametrize("measure", ["app", "trace"])
+@pytest.mark.parametrize("fields", [{}, {"source": "sdk"}, {"type": "general"}, {"model": None}])
+def test_a_call_with_no_cost_is_counted_whatever_else_its_model_cost(suite, measure, fields):
+    suite.run()
+    for _ in range(2):  # the second push too
+        add_call(suite, suite.run(), range(12), **fields)
+        result = verify(measure=measure)
+        assert result["status"] == "needs_review"
+        assert "12 of the candidate's 24 model calls have no cost" in result["next_step"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fields", "status"),
+    [
+        (0, 1, {}, "needs_review"),
+        (0, 3, {"error_info": {"exception_type": "RateLimitError"}}, "ship"),
+        (5, 6, {}, "ship"),
+        (1, 12, {}, "needs_review"),
+    ],
+)
+def test_the_share_of_unpriced_calls_must_really_rise(suite, before, after, fields, status):
+    add_call(suite, suite.run(), range(before), **fields)
+    add_call(suite, suite.run(), range(after), **fields)
+    assert verify()["status"] == status
+
+
+def test_spans_that_arrive_during_the_read_do_not_block(sandbox, suite):
+    suite.run(), suite.run()
+
+    def counted_before_one_arrived(serve):
+        page = json.loads(serve().body)
+        return json_reply(page | {"total": page["total"] - 1})
+
+    sandbox.fault = failing("/spans", counted_before_one_arrived)
+    assert verify()["status"] == "ship"

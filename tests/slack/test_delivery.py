@@ -4,15 +4,14 @@ import re
 import pytest
 from msgspec.structs import asdict, replace
 
+import opik_gate
 from opik_gate.errors import Blocked, worth_retrying
-from opik_gate.nightly.result import Listed, NightResult, night_of
-from opik_gate.policy.load import load_policy
+from opik_gate.nightly.result import ListedSuite, NightResult, night_of
 from opik_gate.sandbox.seed import SeededSuite, evaluators
 from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL, as_read, nodes, refusal
 from opik_gate.sandbox.web import Reply
 from opik_gate.slack.blocks import details, digest
 from opik_gate.slack.delivery import Slack
-from opik_gate.verifying import steps
 from tests.helpers import failing, write_policy
 
 LIVE = '<!channel> <@U1> <https://a.example|x> *b* "\\" @here '
@@ -26,10 +25,7 @@ def verdict(sandbox, name, outcomes=None, text="words", items=10, **policy):
     suite = SeededSuite(sandbox, name, [item] * items)
     suite.run(name=text), suite.run(outcomes, name=f"{text} 2")
     write_policy(subgroup_key="kind", **policy)
-    result = steps.evaluate_criteria(
-        steps.read_items(steps.resolve_runs(steps.Request(name), load_policy()))
-    )
-    return NightResult(**asdict(result))
+    return NightResult(**asdict(opik_gate.verify(name)))
 
 
 def copies(result, count):
@@ -56,7 +52,10 @@ def test_200_suites_of_hostile_text_fit_with_every_hold_shown_or_counted(sandbox
     blocked = replace(held, status="blocked", reason=text, criteria=[], next_step=text)
     fine = verdict(sandbox, f"fine {text}", text=text)
     night = night_of(
-        copies(held, holds) + copies(blocked, 40) + copies(fine, 160 - holds), [Listed(text, text)]
+        copies(held, holds)
+        + copies(blocked, 40)
+        + copies(fine, 160 - holds)
+        + [ListedSuite(text, text)]
     )
     slack = Slack()
     for message in (digest(night, sandbox.url), *map(details, slack.wants_details(night))):
@@ -75,7 +74,7 @@ def test_200_suites_of_hostile_text_fit_with_every_hold_shown_or_counted(sandbox
 
 
 def test_twenty_suites_all_get_their_line_and_link(sandbox):
-    night = night_of(copies(verdict(sandbox, "support-bot-regressions"), 20), [])
+    night = night_of(copies(verdict(sandbox, "support-bot-regressions"), 20))
     assert json.dumps(digest(night, None).payload()).count('"link"') == 20
 
 
@@ -92,9 +91,7 @@ def test_customers_words_reach_slack_only_on_request(sandbox, case_text):
 
 def test_groups_and_people_are_mentioned_on_a_new_hold(sandbox):
     held = verdict(sandbox, "suite", {0: "F"}, slack_mention="S012AB3CD, U012AB3CD")
-    assert "<!subteam^S012AB3CD> <@U012AB3CD>" in as_read(
-        digest(night_of([held], []), None).payload()
-    )
+    assert "<!subteam^S012AB3CD> <@U012AB3CD>" in as_read(digest(night_of([held]), None).payload())
 
 
 @pytest.mark.parametrize(
@@ -117,7 +114,7 @@ def test_only_slacks_ok_is_a_delivery(sandbox, webhook, monkeypatch, bot, reply,
         monkeypatch.setenv("SLACK_API_URL", f"{sandbox.url}/slack/api/")
     sandbox.fault = failing("/slack/", reply)
     with pytest.raises(Blocked) as error:
-        Slack().post(digest(night_of([], []), None))
+        Slack().post(digest(night_of([]), None))
     assert (worth_retrying(error.value), len(sandbox.requests)) == (passing, 1)
 
 
@@ -144,5 +141,5 @@ def test_a_wrong_setting_is_named_and_not_quoted(sandbox, monkeypatch, settings,
     for name, value in (settings | {"API_URL": "{url}/slack/api"}).items():
         monkeypatch.setenv(f"SLACK_{name}", value.format(url=sandbox.url))
     with pytest.raises(Blocked, match=cause) as error:
-        Slack().post(digest(night_of([], []), None))
+        Slack().post(digest(night_of([]), None))
     assert "secret" not in str(error.value.args)

@@ -1,6 +1,7 @@
 import yaml
 
 from opik_gate.sandbox.seed import SeededSuite
+from opik_gate.sandbox.snapshots import take_snapshot
 from tests.helpers import as_json, assert_blocked, cli, verify
 
 HALF_FAIL = dict.fromkeys(range(50), "F")
@@ -51,3 +52,14 @@ def test_too_few_labels_get_a_balanced_sample(sandbox):
 def test_nothing_judged(suite):
     suite.run(default="U")
     assert_blocked(as_json("check-judge", "suite"), "No run")
+
+
+def test_labels_that_the_runs_snapshot_lacks_still_count(sandbox):
+    suite = SeededSuite(sandbox, items=140)
+    run = suite.run(HALF_FAIL)
+    agreeing = [0] * 50 + [1] * 50
+    label(suite, run, agreeing)
+    take_snapshot(sandbox.store, sandbox.store.experiments[run])
+    label(suite, run, agreeing + [0] * 40)
+    check = as_json("check-judge", "suite")
+    assert (check["status"], check["labels"]) == ("needs_review", 140)

@@ -1,8 +1,10 @@
+import time
 from pathlib import Path
 
 import pytest
 
 from opik_gate.sandbox.seed import SeededSuite
+from opik_gate.sandbox.snapshots import take_snapshot
 from opik_gate.sandbox.web import refuse
 from tests.helpers import as_json, assert_blocked, cli, failing, write_policy
 
@@ -22,8 +24,9 @@ def test_history_advances_the_baseline_and_shows_creep(sandbox, suite, creeping)
         "hold",
         "ship",
         "hold",
-        "ship",
+        "needs_review",
     ]
+    assert "crept up" in history["runs"][-1]["reason"]
     assert [run["baseline_id"] for run in history["runs"][1:]] == [creeping[0]] * 3 + [
         creeping[3]
     ] * 2
@@ -39,8 +42,8 @@ def test_history_advances_the_baseline_and_shows_creep(sandbox, suite, creeping)
             "outcomes": "PFFPFP",
         }
     ]
-    for path in ("/experiments/items", "/spans"):
-        assert sum(request.path.endswith(path) for request in sandbox.requests) == len(creeping)
+    for path, count in (("/experiments/items", 1), ("/spans", len(creeping))):
+        assert sum(request.path.endswith(path) for request in sandbox.requests) == count
     assert sandbox.writes == 0
     assert "1,000 ms → 1,403 ms (+40%)" in cli("history", "suite").stdout
     assert len(as_json("history", "suite", "--last", 2)["runs"]) == 2
@@ -63,3 +66,16 @@ def test_the_page_stands_alone_and_keeps_markup_as_text(sandbox, page):
     assert page.locator("script, img:not([src^=data])").count() == 0
     assert markup in page.inner_text(".grid")
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
+
+
+def test_a_fresh_run_is_waited_for(sandbox, suite):
+    write_policy()
+    suite.run()
+    run = sandbox.store.experiments[suite.run({0: "F"}, at=time.time())]
+    late = next(iter(run.trials))
+    trial = run.trials.pop(late)
+    take_snapshot(sandbox.store, run)
+    run.trials[late] = trial
+    catch_up = lambda serve: (serve(), take_snapshot(sandbox.store, run))[0]  # noqa: E731
+    sandbox.fault = failing("/experiments/items", catch_up, times=1)
+    assert as_json("history", "suite")["runs"][-1]["status"] == "hold"

@@ -61,12 +61,10 @@ def test_a_baseline_that_lacks_items_is_passed_over(sandbox, lack):
     assert_blocked(verify(partial, candidate), "baseline lacks trials of 1", "Rerun one side")
 
 
-@cases("key", ["git_sha", "git_commit", "commit"])
-def test_retrying_a_job_does_not_turn_hold_into_ship(suite, key):
-    suite.run(metadata={key: "good"})
-    first_try = suite.run({0: "F"}, metadata={key: "bad"})
-    assert verify("suite", "--record")["recorded"]
-    suite.run({0: "F"}, metadata={key: "bad"})
+def test_retrying_a_job_does_not_turn_hold_into_ship(suite):
+    suite.run(metadata={"git_sha": "good"})
+    first_try = suite.run({0: "F"}, metadata={"git_sha": "bad", "_opik_resume": "1"})
+    suite.run({0: "F"}, metadata={"git_sha": "bad", "_opik_resume": "2"})
     result = verify()
     assert (result["status"], skipped(result)) == ("hold", [first_try])
 
@@ -98,13 +96,13 @@ def test_reruns_are_compared_when_there_is_no_other_code(suite):
     assert verify()["status"] == "ship"
 
 
-@cases(("growth", "status"), [("block", "needs_review"), ("compare", "hold")])
-def test_retrying_a_change_that_came_with_a_new_version_does_not_ship(suite, growth, status):
+@cases("growth", ["block", "compare"])
+def test_retrying_a_change_that_came_with_a_new_version_does_not_ship(suite, growth):
     suite.run(metadata={"git_sha": "good"})
     suite.grow(1)
     for _ in range(2):
         suite.run({0: "F"}, metadata={"git_sha": "bad"})
-    assert verify(suite_growth=growth)["status"] == status
+    assert verify(suite_growth=growth)["status"] == "hold"
 
 
 @cases(("hours", "status"), [(2.01, "ship"), (1.99, "blocked")])
@@ -133,7 +131,7 @@ def test_a_capture_and_a_retry_do_not_release_a_hold(suite):
     suite.grow(1)
     for _ in range(2):
         suite.run({0: "F"}, metadata={"git_sha": "bad"})
-    assert verify()["status"] == "needs_review"
+    assert verify()["status"] == "hold"
 
 
 def test_code_that_is_on_record_as_shipped_can_be_compared_with_itself(suite):
@@ -142,16 +140,3 @@ def test_code_that_is_on_record_as_shipped_can_be_compared_with_itself(suite):
     suite.grow(1)
     suite.run(metadata={"git_sha": "b"}), suite.run(metadata={"git_sha": "b"})
     assert verify()["status"] == "ship"
-
-
-def test_a_baseline_that_was_run_after_its_candidate_is_not_taken_for_a_fix(suite):
-    suite.run(metadata={"git_sha": "good"})
-    suite.grow(1)
-    bad, good = (
-        suite.run({0: "F"}, metadata={"git_sha": "bad"}),
-        suite.run(metadata={"git_sha": "good"}),
-    )
-    result = verify()
-    assert result["status"] == "needs_review"
-    assert f"opik-gate verify {good} {bad}" in result["next_step"]
-    assert verify(good, bad)["status"] == "hold"

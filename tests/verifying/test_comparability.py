@@ -11,7 +11,6 @@ cases = pytest.mark.parametrize
     [
         ({"outcomes": {0: "-", 1: "-"}}, "10 of 12"),
         ({"outcomes": {0: "PP-"}}, "11 of 12"),
-        ({"default": "-"}, "0 of 12"),
         ({"status": "running"}, "12 of 12"),
     ],
 )
@@ -39,7 +38,7 @@ def test_different_versions(suite):
         f"released code on v2 as the baseline, then `opik-gate verify THAT_RUN_ID {candidate}`",
     )
     assert_blocked(
-        verify(candidate, baseline), "baseline v2, candidate v1", "Run the candidate on v2"
+        verify(candidate, baseline), "baseline v2, candidate v1", "run the candidate on v2"
     )
 
 
@@ -60,12 +59,11 @@ def test_a_grown_suite_compares_the_shared_items_and_lists_the_new(suite, item, 
 @cases(
     ("edit", "difference"),
     [
-        ({"data": {"input": "x" * 20_000 + "b"}}, "different data"),
-        ({"evaluators": evaluators("Is short")}, "different assertions"),
-        ({"execution_policy": {"runs_per_item": 1, "pass_threshold": 1}}, "pass thresholds"),
+        ({"data": {"input": "x" * 20_000 + "b"}}, "data"),
+        ({"evaluators": evaluators("Is short")}, "assertions"),
     ],
 )
-def test_an_edited_item_blocks_even_under_the_same_version(sandbox, edit, difference, in_place):
+def test_an_edited_item_is_noticed_even_under_the_same_version(sandbox, edit, difference, in_place):
     suite = SeededSuite(sandbox, items=[{"data": {"input": "x" * 20_000 + "a"}}] * 10, trials=3)
     suite.run()
     if not in_place:
@@ -73,17 +71,33 @@ def test_an_edited_item_blocks_even_under_the_same_version(sandbox, edit, differ
     items = suite.dataset.versions[-1].items
     items[suite.item_ids[0]] = items[suite.item_ids[0]] | edit
     suite.run()
-    assert_blocked(verify(suite_growth="compare"), difference)
+    assert_blocked(verify(), f"different {difference}" if in_place else "different suite versions")
+    result = verify(suite_growth="compare", min_items=9)
+    assert (result["status"], result["evidence"]["items"]) == ("ship", 9)
+    assert result["changed_items"] == [{"dataset_item_id": suite.item_ids[0], "change": difference}]
 
 
-def test_a_removed_item_blocks(suite):
-    suite.run({0: "P"})
+def test_a_removed_item_is_listed_and_reviewed_if_it_was_failing(suite):
+    suite.run({0: "F"})
     suite.grow(0)
-    del suite.dataset.versions[-1].items[suite.item_ids[0]]
+    for position in (0, 1):
+        del suite.dataset.versions[-1].items[suite.item_ids[position]]
     suite.run()
     result = verify(suite_growth="compare")
-    assert_blocked(result, "candidate lacks 1")
-    assert "suite_growth" not in result["next_step"]
+    assert (result["status"], ids(result["review_items"])) == ("needs_review", suite.item_ids[:1])
+    assert [item["change"] for item in result["changed_items"]] == ["removed"] * 2
+
+
+def test_a_counter_of_items_that_drifted_low_hides_no_unrun_item(suite):
+    suite.dataset.versions[-1].counter_drift = 2
+    suite.run({0: "-", 1: "-"}), suite.run({0: "-", 1: "-"})
+    assert "10 of the suite's 12" in verify()["review_items"][0]["why"]
+
+
+def test_a_run_that_opik_marked_as_failed(suite):
+    good, failed = suite.run(), suite.run(status="failed")
+    for args in ([], [good, failed], [failed, good]):
+        assert_blocked(verify(*args), "as failed", "Run the suite again")
 
 
 def test_the_threshold_frozen_on_the_trial_applies(sandbox):

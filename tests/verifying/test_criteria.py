@@ -221,8 +221,8 @@ def test_no_cost_data_is_skipped(suite):
     ("baseline", "candidate", "why"),
     [
         ({"cost": 0}, {}, "Only the candidate has costs"),
-        ({}, {"cost": 0}, "Only the baseline has costs"),
-        ({}, {"cost": 0, "model": "home-made"}, "home-made, which is unpriced"),
+        ({}, {"cost": 0}, "12 of the candidate's 12 model calls have no cost (gpt-4o-mini)"),
+        ({}, {"cost": 0, "model": "home-made"}, "(home-made), against 0 of 12"),
         ({"ms": 0}, {}, "The baseline has no durations"),
         ({}, {"ms": 0}, "The candidate has no durations"),
     ],
@@ -239,7 +239,7 @@ def test_paying_for_trials_that_were_free_needs_review(sandbox, suite):
         for span in sandbox.store.spans[trace].values():
             span.pop("total_estimated_cost", None)
     suite.run()
-    assert "1 of 12 baseline trials" in verify()["review_items"][0]["why"]
+    assert "1 of 12 trials in the baseline" in verify()["review_items"][0]["why"]
 
 
 @cases(("fixes", "few"), [(5, True), (6, False)])
@@ -336,7 +336,8 @@ def test_an_unpriced_model_is_noticed_when_measuring_by_trace(sandbox, suite):
 def test_a_cost_that_is_mostly_unmeasured_is_no_pass(sandbox, suite, unmeasured, status):
     suite.run()
     for trace in suite.traces(suite.run())[:unmeasured]:
-        del list(sandbox.store.spans[trace].values())[1]["total_estimated_cost"]
+        spans = sandbox.store.spans[trace]
+        del spans[list(spans)[1]]  # as if the call were no longer traced
     assert verify()["status"] == status
 
 

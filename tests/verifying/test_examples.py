@@ -101,6 +101,7 @@ def test_the_json_has_the_documented_fields(suite):
     for one in result["criteria"]:
         assert one.keys() == {"name", "threshold", "observed", "passed", "evaluated", "note"}
     assert list(result["regressions"][0]) == [
-        *("dataset_item_id", "input", "assertion", "reason", "trace_url", "safety", "flaky")
+        *("dataset_item_id", "input", "assertion", "reason", "trace_url", "safety", "flaky"),
+        *("last_passed", "failing_since"),
     ]
     assert (result["flaky"], result["recorded"], result["reason"]) == ("not_evaluated", False, None)

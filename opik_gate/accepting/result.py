@@ -1,0 +1,38 @@
+"""What accept returns. The field names are the JSON contract."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from opik_gate.errors import as_blocked
+
+
+class Failure(Struct):
+    dataset_item_id: str
+    input: Any
+    assertion: str
+    safety: bool
+
+
+class Change(Struct):
+    figure: Literal["latency", "cost"]
+    since: str  # the name of the earlier run
+    before: float
+    after: float
+
+
+class Acceptance(Struct, kw_only=True):
+    status: Literal["accepted", "blocked"]
+    suite: str | None = None
+    experiment_id: str | None = None
+    name: str | None = None
+    forgives: list[Failure] = []
+    changes: list[Change] = []
+    notes: list[str] = []
+    reason: str
+    next_step: str
+
+
+def not_accepted(error: Exception) -> Acceptance:
+    cause = as_blocked(error)
+    return Acceptance(status="blocked", reason=cause.reason, next_step=cause.next_step)

@@ -1,0 +1,107 @@
+"""The jobs as plain functions, with no Prefect. A failure is a `blocked` result, never an error.
+
+Each imports its steps when it is called, because importing opik takes a second.
+"""
+
+from collections.abc import Sequence
+from os import PathLike
+
+from opik_gate.accepting.result import Acceptance, not_accepted
+from opik_gate.capturing.result import Capture, not_captured
+from opik_gate.verifying.result import Result
+
+
+def verify(
+    suite: str = "",
+    *,
+    baseline_id: str = "",
+    candidate_id: str = "",
+    project: str = "",
+    policy: str | PathLike[str] = "",
+    record: bool = False,
+    wait: float = 180,
+) -> Result:
+    """Give one verdict on a suite's newest run, on `candidate_id`, or on two runs as given."""
+    from opik_gate.policy.load import load_policy
+    from opik_gate.verifying import steps
+
+    loaded = target = None
+    try:
+        loaded = load_policy(policy)
+        request = steps.Request(suite, baseline_id, candidate_id, project, wait)
+        target = steps.find_target(request, loaded)
+        return steps.verify_target(target, record)
+    except Exception as error:
+        return steps.no_verdict(error, suite, loaded, target)
+
+
+def capture(
+    failure: str,
+    *,
+    assertions: Sequence[str] = (),
+    expected: str = "",
+    expected_output: str = "",
+    input: str = "",
+    tags: Sequence[str] = (),
+    fields: Sequence[str] = (),
+    suite: str = "",
+    project: str = "",
+    intermittent: bool = False,
+    model: str = "",
+    no_proof: bool = False,
+    dry_run: bool = False,
+) -> Capture:
+    """Turn a failure, named by its trace's id or link or in words, into a test that catches it."""
+    from opik_gate.capturing.find import find_case
+    from opik_gate.capturing.prove import get_assertions, prove
+    from opik_gate.capturing.request import Request
+    from opik_gate.capturing.store import already_captured, read_back, store
+
+    request = Request(
+        failure=failure,
+        assertions=_listed(assertions),
+        expected=expected,
+        expected_output=expected_output,
+        input=input,
+        tags=_listed(tags),
+        fields=_listed(fields),
+        suite=suite,
+        project=project,
+        intermittent=intermittent,
+        model=model,
+        no_proof=no_proof,
+        dry_run=dry_run,
+    )
+    try:
+        case = find_case(request)
+        if existing := already_captured(case):
+            return existing
+        test = prove(case, get_assertions(case))
+        return read_back(case, test, store(case, test))
+    except Exception as error:
+        return not_captured(error)
+
+
+def accept(
+    experiment_id: str,
+    reason: str,
+    *,
+    include_safety: bool = False,
+    policy: str | PathLike[str] = "",
+    wait: float = 180,
+) -> Acceptance:
+    """Make a run its suite's baseline, forgiving its failing items, its latency and its cost."""
+    from opik_gate.accepting.steps import list_what_it_forgives, store
+    from opik_gate.policy.load import load_policy
+    from opik_gate.verifying.steps import Request, find_target
+
+    try:
+        target = find_target(Request(candidate_id=experiment_id, wait=wait), load_policy(policy))
+        return store(target, list_what_it_forgives(target, reason), include_safety)
+    except Exception as error:
+        return not_accepted(error)
+
+
+def _listed(texts: Sequence[str]) -> list[str]:
+    """A string is a sequence too, and `tags="safety"` must not mean six tags."""
+    return [texts] if isinstance(texts, str) else list(texts)

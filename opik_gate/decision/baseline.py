@@ -1,0 +1,229 @@
+"""Which runs a verdict rests on.
+
+The baseline is the last run that passed the gate or that a person accepted; with none, it is the
+run before. That run may itself be broken, so no failure is forgiven for being in the baseline:
+`look_back` follows each failing item through the history, and `drift` does so for the figures.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec import Struct
+
+from opik_gate.decision.comparability import FIX_THE_JUDGE, JUDGE_FAILED, judge_failure
+from opik_gate.decision.forgiveness import needs_accepting
+from opik_gate.decision.runs import Run
+from opik_gate.decision.source import Source
+from opik_gate.errors import Blocked, NothingToVerify
+from opik_gate.policy.model import Policy
+
+RUN_THE_SUITE = "Run the suite with `opik.run_tests`, then verify again."
+
+BaselineReason = Literal["accepted", "passed_gate", "recorded_hold", "run_before", "named"]
+
+
+class SkippedRun(Struct, frozen=True):
+    experiment_id: str
+    name: str
+    why: str
+
+
+class Choice(Struct, frozen=True, kw_only=True):
+    candidate: Run
+    baseline: Run
+    reason: BaselineReason
+    accepted: Run | None = None
+    history: list[Run] = []  # newest first, down to the accepted run
+    own_code: list[Run] = []  # earlier runs of the candidate's code, whatever their branch or tags
+    newer_unjudged: list[SkippedRun] = []
+    passed_over: list[SkippedRun] = []
+
+
+def choose_runs(
+    runs: Sequence[Run],
+    policy: Policy,
+    source: Source,
+    candidate: Run | None = None,
+    main_only: bool = False,
+) -> Choice:
+    newer_unjudged: list[SkippedRun] = []
+    if candidate is None:
+        pool = candidates(runs, policy)
+        pool = on_main(pool, policy) if main_only else pool
+        candidate = _newest_judged(pool, policy, source, newer_unjudged)
+    history = history_of(candidate, runs, policy)
+    if newer_unjudged and not (history or candidate.acceptance):
+        raise judge_failure(pool[0])
+    accepted = max(
+        (run for run in (candidate, *history) if run.acceptance),
+        key=lambda run: (run.acceptance and run.acceptance.at, run.order),
+        default=None,
+    )
+    if accepted:
+        history = [run for run in history if run.order >= accepted.order]
+
+    passed_over: list[SkippedRun] = []
+    if accepted is candidate:
+        baseline: tuple[Run, BaselineReason] = candidate, "accepted"
+    elif trusted := _trusted_run(candidate, history, accepted, runs, policy, source):
+        baseline = trusted
+    else:
+        baseline = _run_before(candidate, history, policy, source, passed_over), "run_before"
+    return Choice(
+        candidate=candidate,
+        baseline=baseline[0],
+        reason=baseline[1],
+        accepted=accepted,
+        history=history,
+        own_code=own_code_of(candidate, runs, policy),
+        newer_unjudged=newer_unjudged,
+        passed_over=passed_over,
+    )
+
+
+def as_given(baseline: Run, candidate: Run) -> Choice:
+    accepted = baseline if baseline.acceptance else None
+    return Choice(candidate=candidate, baseline=baseline, reason="named", accepted=accepted)
+
+
+def candidates(runs: Sequence[Run], policy: Policy) -> list[Run]:
+    """The runs that may be verified without being named, newest first."""
+    usable = (run for run in runs if run.regular and run.status != "cancelled")
+    return _newest_first([run for run in usable if run.tags.issuperset(policy.run_tags)])
+
+
+def on_main(runs: Sequence[Run], policy: Policy) -> list[Run]:
+    """Without the runs of other branches, unless there is nothing else."""
+    return [run for run in runs if is_main(run, policy)] or list(runs)
+
+
+def is_main(run: Run, policy: Policy) -> bool:
+    return run.branch is None or run.branch.casefold() in policy.main_branch
+
+
+def history_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:
+    earlier = [run for run in runs if run.order < candidate.order]
+    usable = [run for run in candidates(earlier, policy) if run.status != "failed"]
+    history = [run for run in usable if is_main(run, policy)]
+    history = history or [run for run in usable if run.branch == candidate.branch]
+    always = [run for run in earlier if run.acceptance and run.acceptance.safety_items is None]
+    return _newest_first([*history, *always])
+
+
+def own_code_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:
+    earlier = (run for run in runs if run.regular and run.order < candidate.order)
+    return _newest_first([r for r in earlier if r.same_code(candidate)])[: policy.history_runs]
+
+
+def check_age(candidate: Run, policy: Policy, now: datetime) -> None:
+    hours = (now - candidate.created_at) / timedelta(hours=1)
+    if policy.max_run_age_hours is not None and hours > policy.max_run_age_hours:
+        raise Blocked(
+            f"The candidate {candidate.label} is {hours:.1f} hours old, "
+            f"and max_run_age_hours is {policy.max_run_age_hours:g}.",
+            "Restart the job that runs this suite.",
+        )
+
+
+def _newest_first(runs: Sequence[Run]) -> list[Run]:
+    return sorted({run.id: run for run in runs}.values(), key=lambda run: run.order, reverse=True)
+
+
+def _newest_judged(
+    pool: Sequence[Run], policy: Policy, source: Source, skipped: list[SkippedRun]
+) -> Run:
+    if not pool:
+        raise _too_few_runs(policy)
+    for run in pool:
+        if run.judged_items or run.status == "failed":
+            return run
+        [reading] = source.read([run])
+        if reading.crashed or not reading.judge_failed:  # a crash needs no judge
+            return run
+        skipped.append(SkippedRun(run.id, run.name, JUDGE_FAILED))
+    raise judge_failure(pool[0])
+
+
+def _trusted_run(
+    candidate: Run,
+    history: Sequence[Run],
+    accepted: Run | None,
+    runs: Sequence[Run],
+    policy: Policy,
+    source: Source,
+) -> tuple[Run, BaselineReason] | None:
+    """The newest word on a run, from a person or from the gate."""
+    existing = {run.id for run in runs if run.trial_count}  # deleting its traces empties a run
+    usable = {
+        run.id: run for run in history if run.id in existing and _comparable(run, candidate, policy)
+    }
+    for run in (candidate, *history):
+        if run is accepted:
+            return (run, "accepted") if run.id in usable else None
+        if run.id in usable and _passed_gate(run):
+            return run, "passed_gate"
+        if run.verdict and run.verdict.status == "hold":
+            if run.verdict.baseline_id in usable:
+                return usable[run.verdict.baseline_id], "recorded_hold"
+            if run.verdict.baseline_id not in existing:
+                cause = f"{run.label} was held against a baseline that has since been deleted."
+                raise needs_accepting(f"The run {cause}", source.read([candidate])[0], policy)
+    return None
+
+
+def _passed_gate(run: Run) -> bool:
+    # An accepted run is its own baseline. That verdict must not outlive the acceptance.
+    if run.verdict is None or run.verdict.baseline_id == run.id:
+        return False
+    return run.verdict.status == "ship" or bool(run.verdict.passed_gate)
+
+
+def _comparable(run: Run, candidate: Run, policy: Policy) -> bool:
+    return policy.suite_growth == "compare" or run.version == candidate.version
+
+
+def _run_before(
+    candidate: Run,
+    history: Sequence[Run],
+    policy: Policy,
+    source: Source,
+    skipped: list[SkippedRun],
+) -> Run:
+    if not history:
+        raise _too_few_runs(policy)
+    retries = []
+    for run in history:
+        if run.same_code(candidate):
+            retries.append(run)
+        elif retries and not _comparable(run, candidate, policy):
+            break
+        elif _usable(run, candidate, source, skipped):
+            why = "it is a rerun of the candidate's own code"
+            skipped += [SkippedRun(retry.id, retry.name, why) for retry in retries]
+            return run
+    for run in retries:  # there is no other code to compare with
+        if _usable(run, candidate, source, skipped):
+            return run
+    passed_over = "".join(f" {run.name} was passed over: {run.why}." for run in skipped[:3])
+    raise Blocked(
+        f"The suite has fewer than two usable runs.{passed_over}",
+        FIX_THE_JUDGE if any(run.why == JUDGE_FAILED for run in skipped) else RUN_THE_SUITE,
+    )
+
+
+def _usable(run: Run, candidate: Run, source: Source, skipped: list[SkippedRun]) -> bool:
+    """A run is read only if Opik's totals for it fall short."""
+    if run.judged_items and run.trial_count >= candidate.trial_count and run.status != "running":
+        return True
+    [reading] = source.read([run])
+    if reading.finished and not reading.judge_failed:
+        return True
+    why = JUDGE_FAILED if reading.finished else "it is unfinished, or its traces were deleted"
+    skipped.append(SkippedRun(run.id, run.name, why))
+    return False
+
+
+def _too_few_runs(policy: Policy) -> Blocked:
+    tagged = f" tagged {', '.join(policy.run_tags)}" if policy.run_tags else ""
+    return NothingToVerify(f"The suite has fewer than two runs{tagged}.", RUN_THE_SUITE)

@@ -1,0 +1,47 @@
+"""What accepting a run forgives. No next step offers `accept` without saying so."""
+
+from collections.abc import Collection
+
+from opik_gate.decision.items import Item, Reading
+from opik_gate.decision.runs import Run
+from opik_gate.errors import Blocked
+from opik_gate.policy.model import Policy
+from opik_gate.wording import counted
+
+_MOST_NAMED = 3
+
+
+def forgives_safety_failure(accepted: Run, then: Item, now: Item) -> bool:
+    """Accepting a crash, or one broken assertion, is not accepting another."""
+    acceptance = accepted.acceptance
+    if not (acceptance and acceptance.covers(now.id) and then.failing):
+        return False
+    if acceptance.safety_items is None:
+        return True
+    return not now.edit_since(then) and _ways_of_failing(now) <= _ways_of_failing(then)
+
+
+def offer_to_accept(candidate: Reading, safety_items: Collection[str]) -> str:
+    failing = [item.id for item in candidate.items.values() if item.failing]
+    unsafe = sum(id_ in safety_items for id_ in failing)
+    command = f'`opik-gate accept {candidate.run.id} --reason "..."`'
+    if not failing:
+        return f"{command} forgives its latency and cost; no item fails"
+    named = sorted(failing, key=lambda id_: (id_ not in safety_items, id_))[:_MOST_NAMED]
+    which = ", ".join(named) + (", …" if failing[_MOST_NAMED:] else "")
+    offer = f"{command} forgives its latency and cost and {counted(len(failing), 'failing item')}"
+    safety = f", and needs --include-safety for {counted(unsafe, 'safety item')}" if unsafe else ""
+    return f"{offer} ({which}){safety}"
+
+
+def needs_accepting(reason: str, candidate: Reading, policy: Policy, first: str = "") -> Blocked:
+    """The baseline cannot be used, and stays the baseline until a person names another."""
+    safety = {i.id for i in candidate.items.values() if not i.tags.isdisjoint(policy.safety_tags)}
+    way_out = f"{first}, or make" if first else "Make"
+    return Blocked(
+        reason, f"{way_out} this run the baseline: {offer_to_accept(candidate, safety)}."
+    )
+
+
+def _ways_of_failing(item: Item) -> set[str]:
+    return {trial.assertion for trial in item.trials if trial.failed}

@@ -1,0 +1,137 @@
+"""Items and trials, and what it means for each to pass."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from opik_gate.decision.runs import Run
+
+TrialOutcome = Literal["passed", "failed", "crashed", "unjudged"]
+ItemOutcome = Literal["passed", "failed", "undecided", "unscored"]
+
+
+class Trial(Struct, frozen=True, gc=False):
+    trace_id: str
+    outcome: TrialOutcome
+    assertion: str = ""  # the first that failed, else the first that was judged
+    reason: str = ""
+    output: int | None = None  # a digest: outputs can be huge, and only equality matters
+    latency_ms: float | None = None
+    cost: float | None = None
+    traced: bool = True  # False if Opik has no trace of it
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome in ("failed", "crashed")
+
+
+class Item(Struct, frozen=True, gc=False):
+    id: str
+    outcome: ItemOutcome
+    trials: tuple[Trial, ...]  # in the order they started
+    assertions: frozenset[str]
+    runs_per_item: int = 1
+    input: Any = None  # a long one is kept only when some trial did not pass
+    tags: frozenset[str] = frozenset()
+    subgroup: str | None = None
+    stored_data: int | None = None  # digests of the data in the suite and of what the run was given
+    received_data: int | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "passed"
+
+    @property
+    def decided(self) -> bool:
+        return self.outcome in ("passed", "failed")
+
+    @property
+    def failing(self) -> bool:
+        """An item with no assertions can still crash."""
+        return self.outcome == "failed" or (
+            self.outcome == "unscored" and self.count("crashed") > 0
+        )
+
+    @property
+    def mixed(self) -> bool:
+        """Crashes are no evidence of flakiness, so only the judge's failures count."""
+        return len(self.trials) > 1 and self.count("passed") > 0 and self.count("failed") > 0
+
+    @property
+    def telling_trial(self) -> Trial:
+        """The trial that best explains the item's outcome."""
+        explains = {"passed": ("passed",), "undecided": ("unjudged",)}
+        for outcome in explains.get(self.outcome, ("failed", "crashed")):
+            for trial in self.trials:
+                if trial.outcome == outcome:
+                    return trial
+        return self.trials[0]
+
+    def count(self, outcome: TrialOutcome) -> int:
+        return sum(trial.outcome == outcome for trial in self.trials)
+
+    def edit_since(self, earlier: "Item") -> str | None:
+        """What makes it another test than it was. A trial count, threshold or tag does not."""
+        received = (self.received_data, earlier.received_data)
+        if self.stored_data != earlier.stored_data:
+            return "data"
+        if None not in received and received[0] != received[1]:
+            return "data"
+        return "assertions" if self.assertions != earlier.assertions else None
+
+
+class Reading(Struct, frozen=True):
+    """What one run did."""
+
+    run: Run
+    items: dict[str, Item]
+    not_run: frozenset[str] = frozenset()  # items of its suite version with no trial at all
+    made_by_server: bool = False
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for item in self.items.values() for trial in item.trials]
+
+    @property
+    def short_of_trials(self) -> set[str]:
+        return {i.id for i in self.items.values() if len(i.trials) < i.runs_per_item}
+
+    @property
+    def finished(self) -> bool:
+        stopped_short = self.not_run or self.short_of_trials
+        return bool(self.items) and self.run.status != "running" and not stopped_short
+
+    @property
+    def crashed(self) -> bool:
+        return any(trial.outcome == "crashed" for trial in self.trials)
+
+    @property
+    def judge_failed(self) -> bool:
+        if any(trial.assertion for item in self.items.values() for trial in item.trials):
+            return False
+        scored = (item for item in self.items.values() if item.assertions)
+        return self.finished and any(t.output is not None for i in scored for t in i.trials)
+
+
+def trial_outcome(
+    assertions: frozenset[str], passed: set[str], any_failed: bool, traced_without_output: bool
+) -> TrialOutcome:
+    if any_failed:
+        return "failed"
+    if not passed:
+        return "crashed" if traced_without_output else "unjudged"
+    return "passed" if assertions <= passed else "unjudged"
+
+
+def item_outcome(
+    trials: Sequence[Trial], runs_per_item: int, pass_threshold: int, scored: bool
+) -> ItemOutcome:
+    if not scored:
+        return "unscored"
+    outcomes = [trial.outcome for trial in trials]
+    passed = outcomes.count("passed")
+    if passed >= pass_threshold:
+        return "passed"
+    could_still_pass = outcomes.count("unjudged") + max(0, runs_per_item - len(trials))
+    return "failed" if passed + could_still_pass < pass_threshold else "undecided"

@@ -1,0 +1,33 @@
+"""The questions that the rules ask about one suite. Opik answers them, or a test's tables do."""
+
+from collections.abc import Mapping, Sequence, Set
+from typing import Protocol
+
+from opik_gate.decision.figures import Spans
+from opik_gate.decision.items import Reading
+from opik_gate.decision.runs import Run
+
+
+class Source(Protocol):
+    def read(self, runs: Sequence[Run]) -> list[Reading]:
+        """Each run in full."""
+
+    def read_items(self, runs: Sequence[Run], item_ids: Set[str], of: Run) -> list[Reading]:
+        """At least these items of the run `of`, as each of the other runs met them."""
+
+    def sample(self, run: Run) -> Reading:
+        """Enough of a run's items to measure it by."""
+
+    def item_ids_of(self, run: Run) -> Set[str]:
+        """The items of the run's suite version, whether it ran them or not."""
+
+    def tags_since(self, run: Run) -> Mapping[str, frozenset[str]]:
+        """Each item's present tags, if the suite has changed since the run."""
+
+    def spans(self, readings: Sequence[Reading], insist: bool) -> list[Spans]:
+        """Empty for a run that logged none. To `insist` is to search again for missing ones."""
+
+    def judge_model(self, reading: Reading) -> str | None: ...
+
+    def exceptions(self, trace_ids: Sequence[str]) -> list[str]:
+        """What each crashed trial raised, or an empty string."""

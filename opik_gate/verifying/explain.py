@@ -1,0 +1,178 @@
+"""From the decision's verdict to a result: its cases, links and notes."""
+
+from collections.abc import Iterator
+from itertools import chain, zip_longest
+
+from msgspec.structs import asdict
+
+from opik_gate.decision.baseline import is_main
+from opik_gate.decision.comparison import Comparison, Pair, pass_rates
+from opik_gate.decision.evidence import Side
+from opik_gate.decision.items import Item
+from opik_gate.decision.rows import Doubt, Row
+from opik_gate.decision.runs import Run, Suite
+from opik_gate.decision.stats import sign_test
+from opik_gate.decision.verdict import Verdict
+from opik_gate.opik_api.links import Links
+from opik_gate.policy.load import LoadedPolicy
+from opik_gate.policy.model import Waiver
+from opik_gate.verifying import result as r
+from opik_gate.verifying.next_step import next_step
+
+JUDGE_SAMPLE_SIZE = 5
+_WHY_THIS_BASELINE = {
+    "accepted": "The baseline is the run that a person accepted.",
+    "passed_gate": "The baseline is the last run that passed the gate.",
+    "recorded_hold": "The baseline is the run that an open hold was measured against.",
+    "run_before": "The baseline is the run before: none is on record as passed or accepted.",
+}
+
+
+def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) -> r.Result:
+    c = verdict.comparison
+    choice, edits = c.evidence.choice, c.evidence.edits
+    before, after = pass_rates(c.compared) if c.compared else (None, None)
+    regressions = c.safety_regressions + [pair for pair in c.regressions if not pair.safety]
+    still_failing = [p for p in c.compared if not (p.passes or p.passed_before)]
+    new = [pair for pair in c.pairs if pair.before is None and pair.id not in edits]
+    fixes, losses = len(c.fixes), len(c.regressions)
+    result = r.Result(
+        status=verdict.status,
+        policy=policy_used(policy),
+        suite=r.SuiteUsed(suite.name, suite.id, choice.candidate.version),
+        baseline=_summary(c.baseline, before, links),
+        baseline_reason=choice.reason,
+        candidate=_summary(c.candidate, after, links),
+        criteria=[_criterion(name, row) for name, row in verdict.rows.items()],
+        passed_gate=verdict.passed_gate,
+        regressions=[_case(pair, c, links) for pair in regressions],
+        must_pass_failures=[_case(pair, c, links) for pair in c.must_pass_failures],
+        still_failing=[_case(pair, c, links) for pair in still_failing],
+        flaky=_flaky(c) if c.flakiness_observable else "not_evaluated",
+        review_items=[_review_item(doubt, c, links) for doubt in verdict.doubts],
+        judge_sample=[_outcome(pair, c, links) for pair in _judge_sample(c)],
+        new_items=[_outcome(pair, c, links) for pair in new],
+        changed_items=[r.ChangedItem(id_, edit.change) for id_, edit in sorted(edits.items())],
+        waivers=[_waiver(waiver, c) for waiver in c.policy.waivers],
+        skipped_runs=[
+            r.SkippedRun(**asdict(s)) for s in choice.newer_unjudged + choice.passed_over
+        ],
+        evidence=r.Evidence(len(c.compared), fixes, losses, sign_test(fixes, losses)),
+        notes=list(_notes(c)),
+        compare_url=links.runs(choice.baseline, choice.candidate),
+        next_step="",
+        passing=frozenset(pair.id for pair in c.pairs if pair.passes),
+    )
+    result.next_step = next_step(result, verdict, suite)
+    return result
+
+
+def policy_used(policy: LoadedPolicy) -> r.PolicyUsed:
+    values = policy.rules.model_dump(mode="json", exclude={"suites"})
+    values["suites"] = policy.rules.model_dump(mode="json", exclude_unset=True).get("suites", {})
+    if policy.path is None:
+        return r.PolicyUsed("defaults", None, values)
+    return r.PolicyUsed("file", str(policy.path), values)
+
+
+def _notes(c: Comparison) -> Iterator[str]:
+    choice = c.evidence.choice
+    if choice.reason == "named":
+        if choice.baseline.verdict and choice.baseline.verdict.status == "hold":
+            yield "The baseline was itself held, so what it broke is not counted again here."
+        return
+    if choice.baseline is choice.candidate:
+        yield "A person accepted this run, so it is its own baseline."
+        return
+    yield _WHY_THIS_BASELINE[choice.reason]
+    if choice.reason != "accepted" and not is_main(choice.baseline, c.policy):
+        yield f"No earlier run is of main_branch, so {choice.baseline.branch} is its own history."
+    if choice.candidate.commit is None:
+        yield "The candidate's config names no commit (git_sha), so reruns look like new code."
+
+
+def _criterion(name: str, row: Row) -> r.Criterion:
+    return r.Criterion(
+        name=name,
+        threshold=row.threshold,
+        observed=row.observed,
+        passed=row.passed is not False,
+        evaluated=row.passed is not None,
+        note=row.note,
+        required=row.required,
+        found=row.found,
+    )
+
+
+def _summary(side: Side, pass_rate: float | None, links: Links) -> r.RunSummary:
+    run, items = side.reading.run, len(side.reading.items)
+    return r.RunSummary(run.id, run.name, links.runs(run), items, pass_rate, run.created_at)
+
+
+def _named(run: Run | None) -> r.RunNamed | None:
+    return r.RunNamed(run.id, run.name, run.commit) if run else None
+
+
+def _trace_url(item: Item, c: Comparison, links: Links) -> str:
+    return links.trace(c.candidate.reading.run.project_id, item.telling_trial.trace_id)
+
+
+def _case(pair: Pair, c: Comparison, links: Links) -> r.Case:
+    item, trial, past = pair.candidate, pair.candidate.telling_trial, pair.past
+    no_result = {"crashed": "The application crashed.", "unjudged": "It was not judged."}
+    reason = trial.reason or no_result.get(trial.outcome, "")
+    if earlier := c.evidence.failed_in_own_code.get(item.id):
+        reason = f"It passed this time, but the same code failed it in {earlier.run.name}: {reason}"
+    return r.Case(
+        dataset_item_id=item.id,
+        input=item.input,
+        assertion=trial.assertion or min(item.assertions, default=""),
+        reason=reason,
+        trace_url=_trace_url(item, c, links),
+        safety=pair.safety,
+        flaky=pair.flaky,
+        last_passed=_named(past.last_pass.run if past.last_pass else None),
+        failing_since=_named(past.failing_since),
+    )
+
+
+def _outcome(pair: Pair, c: Comparison, links: Links) -> r.CaseOutcome:
+    return r.CaseOutcome(**asdict(_case(pair, c, links)), outcome=pair.candidate.outcome)
+
+
+def _review_item(doubt: Doubt, c: Comparison, links: Links) -> r.ReviewItem:
+    if doubt.item_id is None:
+        return r.ReviewItem(None, doubt.why)
+    item = c.candidate.reading.items.get(doubt.item_id) or c.evidence.edits[doubt.item_id].before
+    return r.ReviewItem(item.id, doubt.why, item.input, _trace_url(item, c, links))
+
+
+def _flaky(c: Comparison) -> list[r.Flaky]:
+    def tally(item: Item) -> str:
+        return f"{item.count('passed')}/{len(item.trials)}"
+
+    flaky = sorted((pair for pair in c.pairs if pair.flaky), key=lambda pair: not pair.regressed)
+    return [r.Flaky(p.id, tally(p.before), tally(p.candidate)) for p in flaky if p.before]
+
+
+def _judge_sample(c: Comparison) -> list[Pair]:
+    """Failures and passes in turn: a judge can err either way."""
+    if c.judge_validated:
+        return []
+    judged = [p for p in c.pairs if p.candidate.decided and not p.candidate.count("crashed")]
+    failures = [pair for pair in judged if not pair.passes]
+    in_turn = chain.from_iterable(zip_longest(failures, [p for p in judged if p.passes]))
+    return [pair for pair in in_turn if pair][:JUDGE_SAMPLE_SIZE]
+
+
+def _waiver(waiver: Waiver, c: Comparison) -> r.WaiverUsed:
+    state: r.WaiverState = "active"
+    if waiver.item not in c.candidate.reading.items:
+        state = "not_in_suite"
+    elif waiver.expires < c.today:
+        state = "expired"
+    elif not c.evidence.tags[waiver.item].isdisjoint(
+        c.policy.safety_tags + c.policy.must_pass_tags
+    ):
+        state = "refused_safety"
+    return r.WaiverUsed(waiver.item, waiver.reason, waiver.owner, waiver.expires, state)

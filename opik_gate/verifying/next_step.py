@@ -1,0 +1,66 @@
+"""The one next step of each verdict. A link comes last, where reports look for it."""
+
+import shlex
+
+from opik_gate.decision.comparability import FIX_THE_JUDGE
+from opik_gate.decision.comparison import Comparison
+from opik_gate.decision.forgiveness import offer_to_accept
+from opik_gate.decision.runs import Suite
+from opik_gate.decision.verdict import GATES, Verdict
+from opik_gate.verifying.result import Result
+from opik_gate.wording import counted
+
+
+def next_step(result: Result, verdict: Verdict, suite: Suite) -> str:
+    if result.status == "ship":
+        return "Merge, and watch these assertions in production."
+    if result.status == "hold":
+        return _after_a_hold(result)
+    if result.status == "insufficient_evidence":
+        return _for_more_evidence(verdict.comparison)
+    if verdict.doubts:
+        return _for_a_doubt(result, verdict)
+    return (
+        "Check the judge's linked decisions, then earn judge_validated with "
+        f"`opik-gate check-judge {shlex.quote(suite.name)}`."
+    )
+
+
+def _after_a_hold(result: Result) -> str:
+    gates = [name for name in result.failed if name in GATES]
+    unsafe = [case for case in result.regressions if case.safety] + result.must_pass_failures
+    if unsafe:
+        return f"Open the safety case's trace: {unsafe[0].trace_url}"
+    if result.regressions and gates[0] in ("regressions", "pass_rate", "subgroups"):
+        return f"Open the first regression's trace: {result.regressions[0].trace_url}"
+    return f"Look at why {gates[0]} failed, with the runs side by side: {result.compare_url}"
+
+
+def _for_more_evidence(c: Comparison) -> str:
+    """The smallest thing that would do."""
+    undecided = sum(pair.candidate.outcome == "undecided" for pair in c.pairs)
+    unscored = sum(pair.candidate.outcome == "unscored" for pair in c.pairs)
+    decided, least = len(c.pairs) - undecided - unscored, c.policy.min_items
+    if decided >= least:
+        lacking = f"The baseline has no result for {counted(decided - len(c.compared), 'item')}."
+        return f"{lacking} Make this run the baseline: {_offer(c)}."
+    if decided + undecided >= least:
+        return f"The judge left {counted(undecided, 'item')} undecided. {FIX_THE_JUDGE}"
+    if len(c.pairs) >= least:
+        return f"Give assertions to the {counted(unscored, 'item')} without any, and run it again."
+    more = counted(least - decided - undecided, "more case")
+    return f"Capture {more} with `opik-gate capture`, or lower min_items."
+
+
+def _for_a_doubt(result: Result, verdict: Verdict) -> str:
+    c, doubt, url = verdict.comparison, verdict.doubts[0], result.review_items[0].trace_url
+    remedy = doubt.remedy or f"If that is as it should be, {_offer(c)}."
+    if c.evidence.choice.reason == "named" and not doubt.remedy:
+        remedy = "If that is as it should be, verify the suite by name, which reads its history."
+    if doubt.item_id is None:
+        return f"Look into this first: {doubt.why} {remedy}"
+    return f"Review item {doubt.item_id}. {remedy} Its trace: {url}"
+
+
+def _offer(c: Comparison) -> str:
+    return offer_to_accept(c.candidate.reading, {pair.id for pair in c.pairs if pair.safety})

@@ -1,0 +1,359 @@
+"""The choice of baseline and each item's history, against the pure decision."""
+
+from datetime import date
+
+import pytest
+from msgspec.structs import replace
+
+from opik_gate.decision.runs import Acceptance, RecordedVerdict
+from opik_gate.errors import Blocked
+from opik_gate.policy.model import Policy
+from opik_gate.sandbox.tables import TableSuite
+from tests.decision.examples import COMPARE, EXAMPLES, commit, runs
+
+cases = pytest.mark.parametrize
+
+
+@pytest.fixture
+def suite():
+    return TableSuite()
+
+
+def verify(suite, record=False, main_only=False, **keys):
+    return suite.verify(Policy(judge_validated=True, **keys), record, main_only)
+
+
+def baseline(verdict):
+    choice = verdict.comparison.evidence.choice
+    return choice.baseline.id, choice.reason
+
+
+def doubts(verdict):
+    return " ".join(doubt.why for doubt in verdict.doubts)
+
+
+def waiver(expires=date(2031, 1, 1)):
+    return [{"item": "0", "reason": "known", "owner": "search team", "expires": expires}]
+
+
+@cases("name", EXAMPLES)
+def test_examples(name):
+    example = EXAMPLES[name]
+    suite = TableSuite(trials=example.trials)
+    verdict = verify(suite, **example.play(suite) or {})
+    pairs = verdict.comparison.compared
+    assert verdict.status == example.status
+    assert sum(pair.regressed for pair in pairs) == example.regressions
+    assert sum(not (pair.passes or pair.passed_before) for pair in pairs) == example.still_failing
+
+
+def test_a_waiver_that_is_deleted_holds_whatever_was_recorded(suite):
+    suite.run()
+    for _ in range(3):
+        suite.run({0: "F"})
+        assert verify(suite, record=True, waivers=waiver()).status == "ship"
+    assert verify(suite).status == "hold"
+    assert verify(suite, waivers=waiver(date(2029, 1, 1))).status == "hold"
+
+
+def test_a_regression_names_where_it_last_passed_and_since_when_it_fails(suite):
+    _, passed, _, since, _, _ = runs(suite, "P P U F F F")
+    [pair] = verify(suite).comparison.regressions
+    assert (pair.past.last_pass.run.id, pair.past.failing_since.id) == (passed, since)
+
+
+def test_the_baseline_is_the_last_run_that_passed_was_accepted_or_is_held_against(suite):
+    first, good = suite.run(), suite.run()
+    assert baseline(verify(suite, record=True)) == (first, "run_before")
+    suite.run(ms=2000)
+    assert baseline(verify(suite)) == (good, "passed_gate")
+    held = suite.run(ms=2000)
+    assert verify(suite, record=True).status == "hold"
+    suite.run(ms=2000)
+    assert baseline(verify(suite)) == (good, "recorded_hold")
+    suite.accept(held)
+    assert (baseline(verify(suite)), verify(suite).status) == ((held, "accepted"), "ship")
+
+
+@cases(("candidate", "moves"), [({"outcomes": {0: "U"}}, True), ({"cost": 0}, False)])
+def test_only_a_doubt_about_the_whole_run_keeps_the_baseline(suite, candidate, moves):
+    suite.run(), (good := suite.run())
+    verify(suite, record=True)
+    doubted = suite.run(**candidate)
+    assert verify(suite, record=True).status == "needs_review"
+    suite.run()
+    assert baseline(verify(suite))[0] == (doubted if moves else good)
+
+
+def test_the_run_accepted_last_counts_and_history_stops_there(suite):
+    passed, failed, _ = runs(suite, "P F F")
+    suite.accept(failed)
+    assert verify(suite).status == "ship"
+    suite.accept(passed)
+    assert verify(suite).status == "hold"
+
+
+def test_an_accepted_candidate_is_its_own_baseline_until_the_acceptance_is_withdrawn(suite):
+    suite.run()
+    suite.accept(slow := suite.run(ms=2000))
+    assert verify(suite, record=True).status == "ship"
+    suite.runs[slow] = replace(suite.runs[slow], acceptance=None)
+    suite.run(ms=2000)
+    assert verify(suite).status == "needs_review"
+
+
+@cases("on_record", [False, True])
+def test_a_deleted_baseline_blocks_only_while_a_recorded_hold_points_at_it(suite, on_record):
+    _, good, held = runs(suite, "P P F")
+    verify(suite, record=on_record)
+    suite.delete(good)
+    if on_record:
+        with pytest.raises(Blocked, match="deleted") as error:
+            verify(suite)
+        assert f"accept {held}" in error.value.next_step
+        assert "1 failing item (0)" in error.value.next_step
+        suite.accept(held)
+    assert verify(suite).status == ("ship" if on_record else "hold")
+
+
+def test_under_block_the_baseline_is_on_the_candidates_version_and_history_is_not(suite):
+    suite.run(), suite.run()
+    verify(suite, record=True)
+    suite.grow(1)
+    before, _ = runs(suite, "F F")
+    assert (baseline(verify(suite)), verify(suite).status) == ((before, "run_before"), "hold")
+
+
+@cases("status", ["cancelled", "failed"])
+def test_a_run_that_stopped_is_in_no_history(suite, status):
+    first = suite.run({0: "F"})
+    suite.run(status=status), suite.run({0: "F"})
+    assert (baseline(verify(suite))[0], verify(suite).status) == (first, "ship")
+
+
+def test_a_failed_run_gets_no_verdict_and_hands_none_to_older_code(suite):
+    suite.run(), suite.run(), suite.run(status="failed")
+    with pytest.raises(Blocked, match="as failed"):
+        verify(suite)
+
+
+@cases("key", ["git_sha", "commit", "commitSha", "git-commit", "SHA", "GIT_COMMIT"])
+def test_a_retry_is_compared_with_the_code_before_it(suite, key):
+    good = suite.run(metadata={key: "a"})
+    suite.run(ms=2000, metadata={key: "b"}), suite.run(ms=2000, metadata={key: "b"})
+    assert (baseline(verify(suite))[0], verify(suite).status) == (good, "hold")
+
+
+@cases("main", [{"branch": "master"}, {"gitBranch": "refs/heads/main"}, {"git_branch": "HEAD"}, {}])
+def test_a_branch_is_compared_with_main_and_the_nightly_passes_it_by(suite, main):
+    suite.run(metadata=main), (newest := suite.run(metadata=main))
+    runs(suite, "F F", metadata={"git_branch": "feature"})
+    assert (baseline(verify(suite))[0], verify(suite).status) == (newest, "hold")
+    assert verify(suite, main_only=True).comparison.evidence.choice.candidate.id == newest
+
+
+def test_with_no_run_of_main_a_branch_is_its_own_history(suite):
+    own = suite.run(metadata={"branch": "develop"})
+    suite.run({0: "F"}, metadata={"branch": "other"})
+    suite.run({0: "F"}, metadata={"branch": "develop"})
+    assert baseline(verify(suite, main_only=True))[0] == own
+
+
+@cases(("failures", "status"), [(3, "hold"), (4, "needs_review")])
+def test_the_look_back_goes_history_runs_deep_and_then_asks(suite, failures, status):
+    runs(suite, "P " * 2 + "F " * failures)
+    assert verify(suite, history_runs=3).status == status
+
+
+@cases(("earlier_runs", "status"), [(3, "ship"), (4, "needs_review")])
+def test_an_old_failure_is_known_only_if_all_its_history_was_read(suite, earlier_runs, status):
+    made = runs(suite, "F " * (earlier_runs + 1))
+    assert verify(suite, history_runs=3).status == status
+    assert verify(suite, history_runs=3, waivers=waiver()).status == "ship"
+    suite.accept(made[0])
+    assert verify(suite, history_runs=1).status == "ship"
+
+
+def test_an_item_that_is_younger_than_the_limit_needs_no_more_history(suite):
+    runs(suite, "P " * 9)
+    suite.grow(1)
+    runs(suite, "F F", 12)
+    assert verify(suite, history_runs=3).status == "ship"
+
+
+def test_the_accepted_run_is_read_however_old(suite):
+    suite.accept(suite.run())
+    runs(suite, "F " * 9)
+    assert verify(suite, history_runs=2).status == "hold"
+
+
+def test_a_fix_between_the_accepted_run_and_the_limit_is_not_forgotten(suite):
+    suite.accept(suite.run({0: "F"}))
+    runs(suite, "P P " + "F " * 9)
+    assert verify(suite, history_runs=2).status == "hold"
+
+
+def test_an_acceptance_forgives_nothing_that_its_run_left_undecided(suite):
+    suite.accept(runs(suite, "P P U")[2])
+    runs(suite, "F F")
+    assert verify(suite).status == "needs_review"
+
+
+@cases(
+    ("outcomes", "status"),
+    [
+        ("F F P F F", "hold"),
+        ("F F F P F F", "ship"),
+        ("F F F P P F F", "hold"),
+        ("F F F P F", "hold"),
+        ("P F F F P F F", "hold"),
+        ("F U F F P F F", "ship"),
+    ],
+)
+def test_luck_is_not_a_fix(suite, outcomes, status):
+    runs(suite, outcomes)
+    assert verify(suite).status == status
+
+
+@cases(("passing_run", "status"), [("PFP", "ship"), ("FPP", "hold")])
+def test_two_trials_in_a_row_are_not_luck(passing_run, status):
+    suite = TableSuite(trials=3)
+    runs(suite, f"F F F {passing_run} F F")
+    assert verify(suite).status == status
+
+
+def test_runs_past_the_limit_tell_whether_a_pass_was_luck(suite):
+    runs(suite, "F F F P F F")
+    assert verify(suite, history_runs=2).status == "needs_review"
+
+
+@cases(("outcomes", "flaky"), [("PPF FFF", True), ("PPF FFF FFF", False), ("PPC FFF", False)])
+def test_five_failures_in_a_row_and_crashes_are_not_flakiness(outcomes, flaky):
+    suite = TableSuite(trials=3)
+    runs(suite, outcomes)
+    assert verify(suite).rows["regressions"].passed == flaky
+
+
+@cases("change", ["assertion", "judge"])
+def test_a_pass_under_another_test_is_a_review_item(suite, change):
+    suite.run(metadata={"judge_model": "old" if change == "judge" else "new"})
+    if change == "assertion":
+        suite.reword(0)
+    runs(suite, "F F", metadata={"judge_model": "new"})
+    verdict = verify(suite)
+    assert (verdict.status, "under other" in doubts(verdict)) == ("needs_review", True)
+
+
+def test_an_item_that_always_crashes_shows_the_exception_until_someone_accepts_that(suite):
+    made = runs(suite, "C C")
+    assert "never been tested" in doubts(verify(suite))
+    assert "KeyError" in doubts(verify(suite))
+    suite.accept(made[0])
+    assert verify(suite).status == "ship"
+
+
+@cases(
+    ("accepted", "forgiven", "now", "status"),
+    [
+        ("F", ["0"], "F", "ship"),
+        ("F", [], "F", "needs_review"),
+        ("C", ["0"], "F", "needs_review"),
+        ("F", ["0"], "C", "needs_review"),
+    ],
+)
+def test_a_failing_safety_item_ships_only_if_that_very_failure_was_accepted(
+    suite, accepted, forgiven, now, status
+):
+    suite.tag(0, "safety")
+    suite.accept(suite.run({0: accepted}), forgiven)
+    suite.run({0: now})
+    assert verify(suite, waivers=waiver()).status == status
+
+
+def test_a_baseline_tag_forgives_every_failure_but_safety(suite):
+    suite.run(), suite.run({0: "F"}, tags=["baseline"]), suite.run({0: "F"})
+    assert verify(suite).status == "ship"
+    suite.tag(0, "safety")
+    assert verify(suite).status == "needs_review"
+
+
+@cases(("first_try", "sha", "status"), [("F", "b", "hold"), ("C", "b", "ship"), ("F", "c", "ship")])
+def test_retrying_until_a_safety_item_passes_does_not_ship(suite, first_try, sha, status):
+    suite.tag(0, "safety")
+    suite.run(metadata=commit("a", "main"))
+    suite.run({0: first_try}, metadata=commit("b", "feature"))
+    suite.run(metadata=commit(sha, "feature"))
+    assert verify(suite).status == status
+
+
+@cases(("shaky", "status"), [(6, "ship"), (7, "needs_review")])
+def test_more_failed_trials_beyond_chance_need_review_on_a_second_push_too(shaky, status):
+    suite = TableSuite(trials=3)
+    suite.run()
+    for _ in range(2):
+        suite.run(dict.fromkeys(range(shaky), "PFP"))
+        assert verify(suite).status == status
+
+
+@cases("change", ["reword", "remove"])
+@cases(("before", "status"), [("P P", "ship"), ("P F", "needs_review"), ("F F", "needs_review")])
+@cases("on_record", [False, True])
+def test_changing_an_item_that_fails_needs_review(suite, change, before, status, on_record):
+    runs(suite, before)
+    verify(suite, record=on_record, **COMPARE)
+    getattr(suite, change)(0)
+    suite.run()
+    verdict = verify(suite, **COMPARE)
+    assert (verdict.status, list(verdict.comparison.evidence.edits)) == (status, ["0"])
+
+
+def test_a_new_trial_count_is_not_an_edit(suite):
+    suite.run()
+    suite.trials = 3
+    suite.run({0: "F"})
+    assert verify(suite).status == "hold"
+
+
+@cases(("figure", "usual"), [("ms", 1000), ("cost", 0.002)])
+@cases(("rise", "status"), [(1.25, "ship"), (1.26, "needs_review")])
+def test_creep_is_held_to_the_oldest_run_and_then_to_the_accepted_one(
+    suite, figure, usual, rise, status
+):
+    first, second, _ = (suite.run(**{figure: usual * factor}) for factor in (1, 1.15, rise))
+    verdict = verify(suite)
+    assert (verdict.status, first in doubts(verdict)) == (status, status != "ship")
+    suite.accept(second)
+    assert verify(suite).status == "ship"
+
+
+def test_creep_within_chance_is_not_reported(suite):
+    noisy = [400, 2100, 700, 1500, 600, 1900, 900, 500, 1700, 800, 1300, 1000]
+    suite.run(), suite.run(ms=noisy), suite.run(ms=noisy)
+    assert verify(suite).status == "ship"
+
+
+def test_creep_is_measured_from_the_oldest_run_that_still_has_figures(suite):
+    runs(suite, "P " * 7, ms=0)
+    oldest, _, _ = (suite.run(ms=ms) for ms in (1000, 1200, 1400))
+    assert oldest in doubts(verify(suite))
+
+
+def test_costs_that_vanish_stay_in_doubt_on_a_second_push(suite):
+    suite.run(), suite.run(cost=0), suite.run(cost=0)
+    assert "has costs" in doubts(verify(suite))
+
+
+@cases(("status", "trusted"), [("ship", True), ("needs_review", False)])
+def test_a_verdict_that_does_not_say_whether_it_had_doubts(suite, status, trusted):
+    first, second, third, _ = runs(suite, "P P P P")
+    suite.runs[second] = replace(suite.runs[second], verdict=RecordedVerdict(status, first))
+    assert baseline(verify(suite))[0] == (second if trusted else third)
+
+
+def test_an_acceptance_that_lists_no_safety_items_forgives_them_all_on_any_branch(suite):
+    suite.tag(0, "safety")
+    suite.run()
+    old = suite.run({0: "F"}, metadata={"branch": "feature"})
+    suite.runs[old] = replace(suite.runs[old], acceptance=Acceptance(suite.now, None))
+    suite.run({0: "F"})
+    assert verify(suite).status == "ship"
