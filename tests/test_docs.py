@@ -70,10 +70,22 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
+def test_the_example_for_pytest(sandbox):
+    [example] = [block for block in blocks("python") if "import opik_gate" in block]
+    exec(example, defined := {})
+    suite = SeededSuite(sandbox, SUITE)
+    suite.run(), suite.run()
+    write_policy()
+    defined["test_the_newest_run_may_ship"]()
+    suite.run({0: "F"})
+    with pytest.raises(AssertionError, match="regression"):
+        defined["test_the_newest_run_may_ship"]()
+
+
 def test_the_recipe_that_runs_a_suite(sandbox):
     trace = production_trace(sandbox, {"question": "refund window?"}, "24 hours")
     as_json("capture", trace, "--assert", "Says 5 days", "--no-proof")
-    [recipe] = blocks("python")
+    [recipe] = [block for block in blocks("python") if "run_tests" in block]
     Path("run_suite.py").write_text(recipe)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
     subprocess.run([*git, "init", "-q"], check=True)

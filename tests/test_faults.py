@@ -49,7 +49,7 @@ FAULTS = {
 
 
 def held_suite(sandbox):
-    """A second push with several pages and a passed-over run, so that every kind of read is made."""
+    """A second push with several pages and a passed-over run, to make every kind of read."""
     suite = SeededSuite(sandbox, items=[{"data": {"text": "x" * 2000}}] * 60)
     suite.clock += 80_000
     suite.run(metadata={"git_sha": "a"}), suite.run({0: "F", 59: "C"}), suite.run({5: "-"})

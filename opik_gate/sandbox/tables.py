@@ -54,7 +54,7 @@ class TableSuite:
         tags: Sequence[str] = (),
         status: str = "completed",
     ) -> str:
-        """An outcome has a letter per trial: Passed, Failed, Crashed, Unjudged, or - for not run."""
+        """An outcome has a letter per trial: Passed, Failed, Crashed, Unjudged, - for not run."""
         self.now += timedelta(days=1)
         run_id, items = f"run-{self.now:%Y-%j}", {}
         for id_, item in self._items.items():

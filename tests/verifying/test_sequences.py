@@ -27,7 +27,9 @@ from opik_gate.verifying.steps import Target, no_verdict, verify_target
 
 SAFETY, PLAIN, STEADY = 0, 1, 2
 ITEM = st.sampled_from([SAFETY, PLAIN, PLAIN, -1])  # -1 is the newest
-TROUBLE = st.sampled_from([None] * 8 + ["judge down", "app down", "one unjudged", "partial"])
+BRANCH = st.sampled_from(["main"] * 3 + ["pr"])
+TIMES = st.sampled_from([1, 2, 3, 6])
+TROUBLE = st.sampled_from([None] * 2 + ["judge down", "app down", "one unjudged", "partial"])
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Team(RuleBasedStateMachine):
         self.opik, self.suite = opik, SeededSuite(sandbox, items=[{"tags": ["safety"]}, {}, {}])
         self.broken, self.commit, self.branch = {}, 0, "main"
         self.made, self.waived, self.memory = [], set(), Memory()
+        self.safety = {SAFETY}
 
     @initialize(
         commits=st.booleans(),
@@ -58,22 +61,38 @@ class Team(RuleBasedStateMachine):
         self.keys = {"suite_growth": growth, "history_runs": history_runs, "min_items": 1}
         self.run(), self.run()
 
-    @rule(item=ITEM, letter=st.sampled_from("FFCP"), branch=st.sampled_from(["main"] * 3 + ["pr"]))
-    def push(self, item, letter, branch):
+    @rule(item=ITEM, letter=st.sampled_from("FFC"), branch=BRANCH, times=TIMES)
+    def break_an_item(self, item, letter, branch, times):
         self.broken[self.position(item)], self.branch = letter, branch
         self.commit += 1
-        self.run_again(None, 1)
+        self.run_again(None, times)
 
-    @rule(trouble=TROUBLE, times=st.sampled_from([1, 1, 2, 5]))
+    @rule(branch=BRANCH, times=TIMES)
+    def fix_everything(self, branch, times):
+        self.broken, self.branch = {}, branch
+        self.commit += 1
+        self.run_again(None, times)
+
+    @rule(item=ITEM, times=TIMES)
+    def accept_a_failure_then_fix_it_then_break_it(self, item, times):
+        self.break_an_item(item, "F", "main", 1)
+        self.accept_the_newest(include_safety=True)
+        self.fix_everything("main", 2)
+        self.break_an_item(item, "F", "main", times)
+
+    @rule(trouble=TROUBLE, times=TIMES)
     def run_again(self, trouble, times):
         for _ in range(times):
             self.run(trouble)
             self.check(self.verify())
 
-    @rule(letter=st.sampled_from("FP"))
-    def capture(self, letter):
-        self.suite.grow(1)
+    @rule(letter=st.sampled_from("FP"), safety=st.booleans())
+    def capture(self, letter, safety):
+        self.suite.grow([{"tags": ["safety"] if safety else []}])
         self.broken[self.position(-1)] = letter
+        if safety:
+            self.safety.add(self.position(-1))
+        self.run_again(None, 2)
 
     @rule(item=ITEM)
     def reword(self, item):
@@ -146,14 +165,14 @@ class Team(RuleBasedStateMachine):
         history = [*(history or earlier), candidate]
         for position, letter in candidate.letters.items():
             assert letter in "PFC"
-            if letter == "P" or (position in self.waived and position != SAFETY):
+            if letter == "P" or (position in self.waived and position not in self.safety):
                 continue
             shown = [run for run in history if run.letters.get(position, "-") in "PFC"]
             letters = "".join(run.letters[position] for run in shown)
             since = shown[letters.rfind("PP") + 2 :] if "PP" in letters else shown
             forgiving = [run for run in since if run.accepted and run.letters[position] != "P"]
             assert forgiving or "PP" not in letters, (position, letters)
-            assert position != SAFETY or any(run.with_safety for run in forgiving)
+            assert position not in self.safety or any(run.with_safety for run in forgiving)
 
     def run(self, trouble=None):
         letters = {n: self.broken.get(n, "P") for n in range(len(self.suite.item_ids))}
@@ -196,8 +215,8 @@ class Team(RuleBasedStateMachine):
 
 
 def test_no_sequence_ships_a_regression_or_strands_healthy_code(sandbox):
-    opik, sequences = connect(), int(os.environ.get("OPIK_GATE_TEST_SEQUENCES", 30))
+    opik, sequences = connect(), int(os.environ.get("OPIK_GATE_TEST_SEQUENCES", 40))
     run_state_machine_as_test(
         lambda: Team(sandbox, opik),
-        settings=settings(max_examples=sequences, stateful_step_count=20),
+        settings=settings(max_examples=sequences, stateful_step_count=12, phases=["generate"]),
     )
