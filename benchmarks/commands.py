@@ -1,8 +1,10 @@
 """The other commands."""
 
 import json
+import sys
+from pathlib import Path
 
-from benchmarks.timing import GATE, Scoreboard, in_turn, once, pause_for_prefect, set_policy
+from benchmarks.timing import GATE, HERE, Scoreboard, in_turn, once, pause_for_prefect, set_policy
 from opik_gate.sandbox.seed import SeededSuite, production_trace
 from opik_gate.sandbox.server import Sandbox
 
@@ -39,6 +41,24 @@ def history(sandbox: Sandbox, board: Scoreboard) -> None:
     board.add(
         "history, 100 runs of 500", f"{timing.seconds:.1f} s", "under 15 s", timing.seconds < 15
     )
+
+
+def run(sandbox: Sandbox, board: Scoreboard) -> None:
+    app = "import time\ndef answer(question):\n    time.sleep(0.2)\n    return 'right'\n"
+    Path("slow_app.py").write_text(app)
+    ours = [*GATE, "run", "--app", "slow_app:answer", "--format", "json"]
+    sdk = [sys.executable, "-c", (HERE / "sdk_run.py").read_text()]
+    for items in (20, 200, 1000):
+        sandbox.reset()
+        set_policy(latency_p90_max_increase="off")
+        SeededSuite(sandbox, items=items)
+        theirs, gated = in_turn(sdk, ours, rounds=3 if items < 1000 else 1)
+        assert (theirs.result, gated.result["status"]) == (1, "ship"), gated.output[:2000]
+        extra = gated.seconds - theirs.seconds
+        measured = (
+            f"{gated.seconds:.1f} s; `run_tests` alone {theirs.seconds:.1f} s: {extra:+.1f} s"
+        )
+        board.add(f"run, {items:,} items that take 0.2 s", measured, "at most +3 s", extra <= 3)
 
 
 def nightly(sandbox: Sandbox, board: Scoreboard) -> None:

@@ -93,6 +93,7 @@ def shapes(sandbox: Sandbox, board: Scoreboard) -> None:
         "10,000 × 3, every item regresses": lambda: seed(sandbox, 10_000, 3, default="F"),
         "24 × 1, 2,000 runs": lambda: seed(sandbox, 24, 1, past=1998),
         "1,000 × 3, 138,000 other spans meanwhile": lambda: _busy_project(sandbox),
+        "1,000 × 3, 20 earlier runs": lambda: seed(sandbox, 1000, 3, past=19),
         "1,000 × 3, outputs of 50 kB": lambda: seed(sandbox, 1000, 3, output="word " * 10_000),
     }
     for case, prepare in cases.items():

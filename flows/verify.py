@@ -23,6 +23,7 @@ def verify(
     record: bool = False,
     post_to_slack: bool = False,
     wait: int = 180,
+    must_pass: list[str] = [],
 ) -> State[Any]:
     """Give one verdict on a candidate run. Only Ship is a completed state.
 
@@ -35,9 +36,10 @@ def verify(
         record: Write the verdict into the candidate's config in Opik.
         post_to_slack: Post the verdict to Slack too.
         wait: The most seconds to wait for Opik to catch up with a fresh run.
+        must_pass: Hold unless these items pass. Give each one's id, or its source trace's.
     """
     request = Request(
-        suite.strip(), baseline_id.strip(), candidate_id.strip(), project.strip(), wait
+        suite.strip(), baseline_id.strip(), candidate_id.strip(), project.strip(), wait, must_pass
     )
     with secrets_from_blocks(*(SECRETS if post_to_slack else ())):
         loaded = target = None

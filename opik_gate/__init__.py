@@ -3,11 +3,12 @@
 import os
 
 from opik_gate.accepting.result import Acceptance
-from opik_gate.api import accept, capture, verify
+from opik_gate.api import accept, capture, run, verify
 from opik_gate.capturing.result import Capture
+from opik_gate.running.result import RunResult
 from opik_gate.verifying.result import Result
 
-__all__ = ["Acceptance", "Capture", "Result", "accept", "capture", "verify"]
+__all__ = ["Acceptance", "Capture", "Result", "RunResult", "accept", "capture", "run", "verify"]
 
 # In a checkout, flows/, tasks/ and deployments/ lie beside this package instead of inside it.
 if not os.path.isdir(os.path.join(__path__[0], "flows")):

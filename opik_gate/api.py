@@ -3,11 +3,15 @@
 Each imports its steps when it is called, because importing opik takes a second.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
+from typing import Any
+
+from msgspec.structs import asdict
 
 from opik_gate.accepting.result import Acceptance, not_accepted
 from opik_gate.capturing.result import Capture, not_captured
+from opik_gate.running.result import RunResult
 from opik_gate.verifying.result import Result
 
 
@@ -18,6 +22,7 @@ def verify(
     candidate_id: str = "",
     project: str = "",
     policy: str | PathLike[str] = "",
+    must_pass: Sequence[str] = (),
     record: bool = False,
     wait: float = 180,
 ) -> Result:
@@ -28,11 +33,51 @@ def verify(
     loaded = target = None
     try:
         loaded = load_policy(policy)
-        request = steps.Request(suite, baseline_id, candidate_id, project, wait)
+        request = steps.Request(suite, baseline_id, candidate_id, project, wait, _listed(must_pass))
         target = steps.find_target(request, loaded)
         return steps.verify_target(target, record)
     except Exception as error:
         return steps.no_verdict(error, suite, loaded, target)
+
+
+def run(
+    suite: str = "",
+    *,
+    app: Any = None,
+    project: str = "",
+    model: str = "",
+    tags: Sequence[str] = (),
+    config: Mapping[str, Any] | None = None,
+    must_pass: Sequence[str] = (),
+    confirm: bool = True,
+    verify: bool = True,
+    policy: str | PathLike[str] = "",
+) -> RunResult:
+    """Run a suite on `app`, confirm its doubtful items, verify the run and record the verdict.
+
+    `app` is `"module:function"`, the function or graph itself, or a map from entrypoints to those.
+    """
+    from opik_gate.policy.load import load_policy
+    from opik_gate.running import steps
+    from opik_gate.running.prepare import Request, prepare
+    from opik_gate.verifying.steps import no_verdict
+
+    request = Request(
+        app=app, model=model, tags=_listed(tags), config=config or {}, confirm=confirm
+    )
+    loaded = target = None
+    try:
+        loaded = load_policy(policy)
+        target = steps.find_target(suite, project, loaded, _listed(must_pass))
+        plan = prepare(target, request)
+        made, notes = steps.make_run(target, plan, request)
+    except Exception as error:
+        return RunResult(**asdict(no_verdict(error, suite, loaded, target)))
+    try:
+        result = steps.verify_run(target, plan, made, verify)
+    except Exception as error:
+        result = no_verdict(error, suite, loaded, target)
+    return steps.with_run(result, target, plan, made, notes)
 
 
 def capture(

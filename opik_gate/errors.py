@@ -32,6 +32,10 @@ class NothingToVerify(Blocked):
     """The suite has no pair of runs yet. The nightly lists it instead of blocking."""
 
 
+class NoUsableBaseline(Blocked):
+    """There are earlier runs, and every one had to be passed over."""
+
+
 class TracesDeleted(Blocked):
     """The project that held a run's traces is gone."""
 

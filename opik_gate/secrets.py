@@ -5,6 +5,8 @@ import re
 
 _SECRET_NAME = re.compile(r"(API_KEY|_TOKEN|WEBHOOK_URL|SECRET_ACCESS_KEY)$")
 _URL_PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
+# The application's own keys are not in our environment.
+_KEY_SHAPED = re.compile(r"\b(sk-|xox[abp]-|gh[pos]_|AIza|AKIA)[\w-]{12,}|(?<=Bearer )\S{12,}")
 _SHORTEST_SECRET = 8  # a placeholder key such as "x" must not blank out every x
 
 
@@ -14,4 +16,4 @@ def redact(text: str, *secrets: str | None) -> str:
     for secret in (*secrets, *from_environment):
         if secret and len(secret := secret.strip()) >= _SHORTEST_SECRET:
             text = text.replace(secret, "[hidden]")
-    return _URL_PASSWORD.sub("", text)
+    return _URL_PASSWORD.sub("", _KEY_SHAPED.sub("[hidden]", text))

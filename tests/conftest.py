@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from opik_gate.sandbox.environment import isolate
 from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.server import Sandbox
 from opik_gate.sandbox.slack import WEBHOOK_PATH
+from tests.team import Team
 
 LIVE = bool(os.environ.get("OPIK_GATE_TEST_LIVE"))
 USERS_ENVIRONMENT = dict(os.environ)
@@ -57,6 +59,8 @@ def sandbox(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(client, "FIRST_PAUSE_SECONDS", 0.001)
     monkeypatch.setattr(lag, "POLL_SECONDS", 0.1)
+    if not LIVE:
+        monkeypatch.setattr(lag, "SDK_BATCHING", timedelta(0))
     monkeypatch.setattr(store, "PAUSE_SECONDS", 0.05)
     SANDBOX.reset()
     return SANDBOX
@@ -75,6 +79,19 @@ def users_environment():
 @pytest.fixture
 def suite(sandbox):
     return SeededSuite(sandbox)
+
+
+@pytest.fixture
+def team():
+    team = Team()
+    yield team
+    team.remove()
+
+
+@pytest.fixture
+def dataset_team(team):
+    team.add_dataset(4)
+    return team
 
 
 @pytest.fixture

@@ -51,6 +51,11 @@ def accepting(suite):
     return suite
 
 
+def git(*args):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    subprocess.run(["git", *identity, "-c", "commit.gpgsign=false", *args], check=True)
+
+
 def row(result, name):
     return next(one for one in result["criteria"] if one["name"] == name)
 

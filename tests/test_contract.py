@@ -1,75 +1,16 @@
 """The unpatched Opik SDK makes the runs and traces. `make test-live` runs this on a real Opik."""
 
 import os
-import uuid
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 
+import opik_gate
 from tests.helpers import as_json, assert_blocked, failed, ids, row, until, verify, write_policy
+from tests.team import SCORES
 
 pytestmark = pytest.mark.contract
 STEADY = {"latency_p90_max_increase": "off", "min_items": 3}
-
-
-class Team:
-    """A throwaway project with a bot that answers `right` unless it is told otherwise."""
-
-    def __init__(self):
-        import litellm  # noqa: F401  importing it in the SDK's workers can crash healthy trials
-        import opik
-
-        self.opik, self.project = opik, f"opik-gate-test-{uuid.uuid4().hex[:12]}"
-        self.client = opik.Opik(project_name=self.project)
-        self.name = f"{self.project}-regressions"
-
-    def add_items(self, count, **options):
-        suite = self.client.get_or_create_test_suite(
-            self.name, project_name=self.project, **options
-        )
-        items = [{"data": {"input": f"q{n}"}, "assertions": ["Says right"]} for n in range(count)]
-        suite.insert(items)
-
-    def suite(self):
-        return self.client.get_test_suite(self.name, project_name=self.project)
-
-    def run(self, answers=None, **options):
-        def task(item):
-            self.opik.update_current_span(total_cost=0.002)
-            answer = (answers or {}).get(str(item["input"]), "right")
-            if isinstance(answer, Exception):
-                raise answer
-            return {"input": item["input"], "output": answer}
-
-        with suppress(ZeroDivisionError, KeyError):
-            self.opik.run_tests(self.suite(), task, verbose=0, generate_report=False, **options)
-        self.client.flush(), self.opik.flush_tracker()
-
-    def trace(self, given, output):
-        trace = self.client.trace(name="chat", input=given, output=output)
-        self.client.span(trace_id=trace.id, name="answer")
-        self.client.flush()
-        return trace.id
-
-    def remove(self):
-        api = self.client.rest_client
-        with suppress(Exception):
-            suite = self.suite()
-            if runs := [
-                run.id for run in api.experiments.find_experiments(dataset_id=suite.id).content
-            ]:
-                api.experiments.delete_experiments_by_id(ids=runs)
-            api.datasets.delete_dataset(suite.id)
-        with suppress(Exception):
-            api.projects.delete_project_by_id(api.projects.retrieve_project(name=self.project).id)
-        self.client.end()
-
-
-@pytest.fixture
-def team():
-    team = Team()
-    yield team
-    team.remove()
 
 
 def quick_verify(team, **policy):
@@ -205,3 +146,41 @@ def test_peoples_labels_reach_the_judge_check(team):
     team.client.log_traces_feedback_scores(scores)
     team.client.flush()
     assert until(lambda: as_json("check-judge", team.name)["confusion"]["false_positive"] == 3)
+
+
+def test_run_repeats_a_surprise_and_opiks_own_figures_agree(team):
+    team.add_items(4, global_assertions=["Never says sorry"])
+    write_policy(**STEADY)
+    answers = {"q0": ["wrong"], "q1": ["wrong", "right"] + ["wrong"] * 4}
+
+    def answer(question):
+        return (answers.get(question) or ["right"]).pop(0)
+
+    team.run()
+    result = opik_gate.run(team.name, app=answer, tags=["main"], config={"model": "new"})
+    assert (result.status, result.run.trials) == ("hold", 11)
+    assert [case.input for case in result.regressions] == ["q1"]
+    assert quick_verify(team)["flaky"][0]["candidate_runs"] == "2/3"
+    record = team.client.get_experiment_by_id(result.run.experiment_id).get_experiment_data()
+    assert (record.status, record.passed_count, record.total_count) == ("completed", 3, 4)
+    assert (record.tags, record.metadata["verdict"]["status"]) == (["main"], "hold")
+
+
+def test_an_interrupted_run_is_cancelled(team, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    team.add_items(1)
+    monkeypatch.setattr("opik_gate.running.steps.run_and_confirm", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        opik_gate.run(team.name, app=str.upper)
+    [run] = team.client.get_test_suite_experiments(team.name, project_name=team.project)
+    assert run.get_experiment_data().status == "cancelled"
+
+
+def test_a_plain_datasets_scores_are_its_assertions(dataset_team):
+    team = dataset_team
+    team.evaluate(), team.evaluate({"q0": "wrong"})
+    team.evaluate({"q0": "wrong"})
+    [regression] = quick_verify(team, scores=SCORES)["regressions"]
+    assert (regression["input"], regression["assertion"]) == ("q0", "equals_metric ≥ 1")

@@ -20,6 +20,7 @@ sys.addaudithook(watch)
 
 
 def without_figures(text):
+    text = re.sub(r" +The rise is .*\n", "", text)  # only if the candidate happened to be slower
     return re.sub(r"[-+]?\d[\d.,]*| +$", "", text, flags=re.M)
 
 

@@ -1,4 +1,4 @@
-"""The manual's commands run, its policies parse, and its recipe makes runs that verify."""
+"""The manual's commands run, its policies parse, and its examples work."""
 
 import os
 import re
@@ -7,15 +7,18 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer.main
+import yaml
 
 from opik_gate.cli.app import app
+from opik_gate.policy.init import policy_text
 from opik_gate.policy.load import parse_policy
 from opik_gate.policy.model import PolicyDocument
 from opik_gate.sandbox.seed import SeededSuite, production_trace
-from tests.helpers import ROOT, as_json, cli, row, write_policy
+from tests.helpers import BIN, ROOT, cli, write_policy
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 SUITE = "support-bot-regressions"
@@ -33,10 +36,12 @@ COMMANDS = [
 
 @pytest.mark.parametrize("line", COMMANDS)
 def test_commands(line, sandbox, monkeypatch, request):
-    suite = SeededSuite(sandbox, SUITE)
-    monkeypatch.setenv("BASELINE_ID", suite.run())
-    monkeypatch.setenv("CANDIDATE_ID", suite.run())
-    monkeypatch.setenv("TRACE_ID", production_trace(sandbox, "refund window?", "24 hours"))
+    monkeypatch.setenv("TRACE_ID", trace := production_trace(sandbox, "refund window?", "24 hours"))
+    captured = {"trace_id": trace} if line.startswith("opik-gate run") else {}
+    suite = SeededSuite(sandbox, SUITE, [captured] + [{}] * 11)
+    monkeypatch.setenv("BASELINE_ID", suite.run(cost=0))
+    monkeypatch.setenv("CANDIDATE_ID", suite.run(cost=0))
+    monkeypatch.setitem(sys.modules, "my_app", SimpleNamespace(answer=lambda question: "right"))
     name, *args = shlex.split(os.path.expandvars(line.partition(" > ")[0]))[1:]
     if name == "serve":  # it never returns; the deployment tests run it
         assert typer.main.get_command(app).commands[name].make_context(name, args).params["cron"]
@@ -44,13 +49,13 @@ def test_commands(line, sandbox, monkeypatch, request):
     if name == "nightly":
         request.getfixturevalue("prefect")
     if name != "init":
-        write_policy()
+        write_policy(app="my_app:answer", cost_per_item_max_increase="off")
     assert cli(name, *args).exit_code == (4 if name == "check-judge" else 0)
 
 
 @pytest.mark.parametrize("text", [block for block in blocks("yaml") if "\njobs:" not in block])
-def test_policies(text):
-    assert parse_policy(text.encode(), "the manual").model_fields_set
+def test_policies_can_be_pasted_after_what_init_writes(text):
+    assert len(parse_policy((policy_text() + text).encode(), "the manual").model_fields_set) > 2
 
 
 def test_the_policy_table_has_every_key_with_its_default():
@@ -82,24 +87,14 @@ def test_the_example_for_pytest(sandbox):
         defined["test_the_newest_run_may_ship"]()
 
 
-def test_the_recipe_that_runs_a_suite(sandbox):
-    trace = production_trace(sandbox, {"question": "refund window?"}, "24 hours")
-    as_json("capture", trace, "--assert", "Says 5 days", "--no-proof")
-    [recipe] = [block for block in blocks("python") if "run_tests" in block]
-    Path("run_suite.py").write_text(recipe)
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
-    subprocess.run([*git, "init", "-q"], check=True)
-    for answer, tags in (("5 days", ["main"]), ("24 hours", [])):
-        Path("my_app.py").write_text(f"def answer(question):\n    return {answer!r}\n")
-        subprocess.run(
-            [*git, "commit", "-qm", answer, "--allow-empty", "--no-gpg-sign"], check=True
-        )
-        subprocess.run(
-            [sys.executable, "-B", "run_suite.py", "support-bot", SUITE, *tags], check=True
-        )
-    write_policy(run_tags="main")
-    result = as_json("verify", SUITE, "--candidate", Path("run-id.txt").read_text())
-    assert (result["status"], row(result, "regressions")["observed"]) == ("hold", 1)
-    configs = [run.record["metadata"] for run in sandbox.store.experiments.values()]
-    assert [config["judge_model"] for config in configs] == ["gpt-5-nano"] * 2
-    assert len({config["git_sha"] for config in configs}) == 2
+def test_the_ci_recipe_gives_a_verdict_on_a_self_hosted_opik_when_the_application_raises(sandbox):
+    [workflow] = [yaml.safe_load(block) for block in blocks("yaml") if "\njobs:" in block]
+    job = workflow["jobs"]["gate"]
+    SeededSuite(sandbox, SUITE).run()
+    write_policy(app="my_app:answer")
+    Path("my_app.py").write_text("def answer(question):\n    raise KeyError(question)\n")
+    assert "vars.OPIK_URL_OVERRIDE" in job["env"]["OPIK_URL_OVERRIDE"]
+    env = {"OPIK_API_KEY": "", "OPIK_WORKSPACE": "default", "GITHUB_STEP_SUMMARY": "summary.md"}
+    env["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
+    step = subprocess.run(job["steps"][-1]["run"], shell=True, env=os.environ | env)
+    assert (step.returncode, "HOLD" in Path("summary.md").read_text()) == (1, True)

@@ -3,19 +3,44 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import httpx
 import pytest
 
-from tests.helpers import BIN, ROOT, background, until
+from opik_gate.sandbox.seed import SeededSuite
+from tests.helpers import BIN, ROOT, background, git, until
+
+APPLICATION = """
+import opik
+
+@opik.track(project_name="shop")
+def answer(question):
+    return "Refunds reach you within 24 hours."
+"""
+
+
+def follow_the_readme(venv, sandbox):
+    """From an application with one bad trace, by the README's commands alone."""
+    env = os.environ | {"PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    Path("my_app.py").write_text(APPLICATION)
+    git("init", "-q", "-b", "main"), git("add", "."), git("commit", "-qm", "released")
+    subprocess.run(
+        ["python", "-c", "import my_app; my_app.answer('Refunds?')"], env=env, check=True
+    )
+    [env["TRACE_ID"]] = sandbox.store.traces
+    steps = re.findall(r"^   ((?:opik-gate|printf) .*)", (ROOT / "README.md").read_text(), re.M)
+    codes = [subprocess.run(step, shell=True, env=env).returncode for step in steps]
+    Path("my_app.py").write_text(APPLICATION.replace("within 24 hours", "in 5 to 7 business days"))
+    return [*codes, subprocess.run(steps[-1], shell=True, env=env).returncode]
 
 
 @pytest.mark.skipif(
     not os.environ.get("CI"), reason="installing needs a package index; set CI=true"
 )
 def test_the_wheel_works_outside_the_checkout_beside_a_users_own_modules(
-    suite, tmp_path, users_environment
+    sandbox, tmp_path, users_environment
 ):
     def run(*command, **options):
         return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
@@ -48,6 +73,11 @@ def test_the_wheel_works_outside_the_checkout_beside_a_users_own_modules(
     assert installed == files(source / "opik_gate") | beside
     # `prefect deploy` puts the checkout first on the path, where flows/ is not inside the package.
     run(venv / "bin/python", "-c", "import opik_gate.flows.verify", cwd=source)
+    Path("shop").mkdir()
+    with chdir("shop"):
+        assert follow_the_readme(venv, sandbox) == [0, 0, 0, 4, 1, 0]
+
+    suite = SeededSuite(sandbox)
     Path("flows").mkdir(), Path("flows/__init__.py").write_text("raise SystemExit(9)")
     Path("tasks.py").write_text("raise SystemExit(9)")
     suite.run(), suite.run()

@@ -28,8 +28,8 @@ def outline(result: Acceptance) -> Outline:
 
 
 def _failure(one: Failure) -> Entry:
-    how = f"Assertion: {one_line(one.assertion, 300)}" if one.assertion else "It crashes."
-    return Entry(one_line(one.input), [how, f"Item {one.dataset_item_id}"])
+    how = [f"Assertion: {one_line(text, 300)}" for text in one.assertions] or ["It crashes."]
+    return Entry(one_line(one.input), [*how, f"Item {one.dataset_item_id}"])
 
 
 def _change(one: Change) -> Entry:

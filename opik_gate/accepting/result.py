@@ -10,7 +10,7 @@ from opik_gate.errors import as_blocked
 class Failure(Struct):
     dataset_item_id: str
     input: Any
-    assertion: str
+    assertions: list[str]  # those that it fails; none for a crash
     safety: bool
 
 

@@ -9,10 +9,12 @@ from opik_gate.accepting.result import Acceptance, Change, Failure
 from opik_gate.decision.baseline import Choice, candidates, choose_runs, on_main, own_code_of
 from opik_gate.decision.budgets import shared
 from opik_gate.decision.comparability import check_finished, judge_failure
-from opik_gate.decision.evidence import oldest_measurable, tags_of, with_own_failures
+from opik_gate.decision.evidence import tags_of
 from opik_gate.decision.figures import Measure, cost_rise, figures_of, latency_rise
 from opik_gate.decision.items import Reading
+from opik_gate.decision.retries import as_it_counts
 from opik_gate.decision.runs import Run
+from opik_gate.decision.yardsticks import yardsticks
 from opik_gate.errors import Blocked, Outage
 from opik_gate.opik_api.lag import wait_for
 from opik_gate.opik_api.reader import SuiteReader
@@ -58,6 +60,8 @@ def list_what_it_forgives(target: Target, reason: str) -> Acceptance:
             "This run is in no later run's history: see main_branch and run_tags."
         )
         acceptance.next_step = "Verify this run again. Once it is merged, accept main's run too."
+    if any(item.failing and policy.is_must_pass(item.tags) for item in reading.items.values()):
+        acceptance.notes.append("It stays held all the same: nothing forgives a must-pass item.")
     log.info(
         "Accepting %s forgives %s", run.name, counted(len(acceptance.forgives), "failing item")
     )
@@ -92,13 +96,14 @@ def _failures(
     reading: Reading, baseline: Reading, choice: Choice, policy: Policy, reader: SuiteReader
 ) -> list[Failure]:
     tags = tags_of(reading, baseline, choice, reader)
-    reading, _ = with_own_failures(reading, tags, choice, policy, reader)
+    # This acceptance takes the place of the last, so what that one forgave is listed again.
+    reading, _ = as_it_counts(reading, tags, replace(choice, accepted=None), policy, reader)
     failures = [
         Failure(
             id_,
             item.input,
-            item.telling_trial.assertion,
-            not tags[id_].isdisjoint(policy.safety_tags),
+            sorted(filter(None, item.ways_of_failing)),
+            policy.is_safety(tags[id_]),
         )
         for id_, item in sorted(reading.items.items())
         if item.failing
@@ -109,15 +114,16 @@ def _failures(
 def _changes(
     reading: Reading, baseline: Reading, choice: Choice, policy: Policy, reader: SuiteReader
 ) -> Iterator[Change]:
-    """Since the baseline and since the run that creep is measured from: this run replaces both."""
+    """Since the baseline and since the runs that creep is measured from: this run replaces them."""
     if choice.baseline is choice.candidate:
         return
     new_spans, old_spans = reader.spans([reading, baseline], insist=False)
     measure: Measure = policy.measure if new_spans and old_spans else "trace"
     figures = figures_of(reading, new_spans, measure)
     earlier = [(baseline.run, figures_of(baseline, old_spans, measure))]
-    if oldest := oldest_measurable(choice, figures, policy, reader):
-        earlier.append((oldest.reading.run, oldest.figures))
+    earlier += [
+        (one.reading.run, one.figures) for one in yardsticks(choice, figures, policy, reader)
+    ]
     for run, old in earlier:
         if rise := latency_rise(*shared(old, figures)):
             yield Change("latency", run.name, rise.before, rise.after)

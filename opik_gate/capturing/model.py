@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from opik.evaluation.metrics.score_result import ScoreResult
 from opik.evaluation.models import models_factory
 from opik.evaluation.suite_evaluators import LLMJudge
 from opik.evaluation.suite_evaluators.llm_judge.config import DEFAULT_MODEL_NAME
@@ -85,11 +86,20 @@ class Model:
     def passes(self, assertions: list[str], given: Any, output: Any) -> dict[str, str]:
         """The assertions that the output passes, each with the judge's reason."""
         with self._calling("judge the output", "capture it unproven with --no-proof"):
-            results = LLMJudge(assertions, model=self.name, track=False).score(given, output)
-            # An unreadable reply comes back as a score of 0, which would look like proof.
-            if len(results) != len(assertions) or any(r.scoring_failed for r in results):
-                raise ValueError("its replies were unreadable")
+            results = self._scores(assertions, given, output)
         return {result.name: result.reason or "" for result in results if result.value}
+
+    def check(self) -> None:
+        """One small call, since only the provider can say whether it takes the key."""
+        with self._calling("judge a sample", "name another with --model"):
+            self._scores(["The response is a greeting"], "Hello", "Hello")
+
+    def _scores(self, assertions: list[str], given: Any, output: Any) -> list[ScoreResult]:
+        results = LLMJudge(assertions, model=self.name, track=False).score(given, output)
+        # An unreadable reply comes back as a score of 0, which would look like proof.
+        if len(results) != len(assertions) or any(r.scoring_failed for r in results):
+            raise ValueError("its replies were unreadable")
+        return results
 
     @contextmanager
     def _calling(self, purpose: str, otherwise: str) -> Iterator[None]:

@@ -37,7 +37,11 @@ def best_match(description: str, traces: Iterable[wire.Trace]) -> tuple[wire.Tra
 
 
 def _trouble(trace: wire.Trace) -> list[str]:
-    low = (score for score in trace.feedback_scores or () if score.value < _LOW_SCORE)
+    low = (
+        score
+        for score in trace.feedback_scores or ()
+        if score.value is not None and score.value < _LOW_SCORE
+    )
     scores = [f"scored {score.value:g} on {score.name}" for score in low]
     return (["ended in an error"] if trace.error_info else []) + scores
 

@@ -14,6 +14,7 @@ from opik_gate.decision.runs import Suite
 from opik_gate.errors import Blocked, Outage
 from opik_gate.opik_api import items, wire
 from opik_gate.opik_api.client import TRY_AGAIN
+from opik_gate.opik_api.trials import source_trace_of
 from opik_gate.policy.load import load_policy
 from opik_gate.tags import parse_tags
 
@@ -118,7 +119,7 @@ def _result(
         suite=CapturedSuite(case.suite_name, case.project.name, version),
         item=CapturedItem(
             id=item.id or None,
-            source_trace_id=item.data.get("source_trace_id") or item.trace_id,
+            source_trace_id=source_trace_of(item),
             input=item.data.get("input", item.data),
             assertions=_assertions(item),
             expected_output=item.data.get("expected_output"),
@@ -127,16 +128,17 @@ def _result(
         proof=test.proof if test else "not_checked",
         url=case.opik.links.item(suite, item.id) if suite and item.id else None,
         notes=[note for note in notes if note],
-        next_step=_next_step(status, case.suite_name, version),
+        next_step=_next_step(status, case.suite_name, version, item.id),
     )
 
 
-def _next_step(status: str, suite: str, version: str | None) -> str:
+def _next_step(status: str, suite: str, version: str | None, item_id: str) -> str:
     if status == "would_capture":
         return "Run it again without --dry-run."
-    fix = f"the application, run the suite, then `opik-gate verify {shlex.quote(suite)}`."
+    run = f"opik-gate run {shlex.quote(suite)}"
+    fix = f"the application, then `{run} --must-pass {item_id}`."
     if status == "captured" and (version == "v1" or not _compares_growth(suite)):
-        return f"Run the unfixed code on {version} as the baseline; then fix {fix}"
+        return f"Run the unfixed code on {version} as the baseline: `{run}`. Next fix {fix}"
     return f"Fix {fix}"
 
 

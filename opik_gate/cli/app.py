@@ -5,11 +5,14 @@ import io
 import logging
 import os
 import sys
+from threading import Timer
 
 from typer import Typer
 
-from opik_gate.cli import capture, gate, orchestration, tuning
+from opik_gate.cli import capture, gate, orchestration, run, tuning
 from opik_gate.cli.output import or_blocked
+
+_EXIT_SECONDS = 5
 
 app = Typer(
     help="A release gate for LLM applications traced in Opik.",
@@ -22,6 +25,7 @@ app = Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (
+    run.run,
     gate.verify,
     capture.capture,
     orchestration.nightly,
@@ -57,5 +61,11 @@ def main() -> None:
     try:
         with or_blocked():
             app(prog_name="opik-gate")
+    except SystemExit as done:
+        if sys.argv[1:2] == ["run"]:  # the threads of an application that hung would never end
+            watchdog = Timer(_EXIT_SECONDS, os._exit, [done.code])
+            watchdog.daemon = True
+            watchdog.start()
+        raise
     finally:
         gc.freeze()  # or exiting would scan them all once more

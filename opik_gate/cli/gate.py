@@ -5,8 +5,18 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from opik_gate import api
-from opik_gate.cli.options import Format, Policy, Project, Record, VerdictFormat, Wait, text
+from opik_gate.cli.options import (
+    Format,
+    MustPass,
+    Policy,
+    Project,
+    Record,
+    VerdictFormat,
+    Wait,
+    text,
+)
 from opik_gate.cli.output import finish, or_blocked, write
+from opik_gate.verifying.result import Result
 
 
 def verify(
@@ -17,6 +27,7 @@ def verify(
     candidate: Annotated[str | None, text("The run to judge. Default: the newest.", "ID")] = None,
     project: Project = "",
     policy: Policy = "",
+    must_pass: MustPass = [],
     record: Record = False,
     wait: Wait = 180,
     format: VerdictFormat = VerdictFormat.text,
@@ -26,10 +37,6 @@ def verify(
     named = [*target, *([] if candidate is None else [candidate])]
     if len(named) > 2 or not all(map(str.strip, named)):
         raise BadParameter("give a suite, or a baseline id and a candidate id")
-    from opik_gate.reports.markdown import markdown
-    from opik_gate.verifying.junit import junit
-    from opik_gate.verifying.report import outline
-
     suite, baseline_id, candidate_id = (
         ("", *target) if target[1:] else (target[0], "", candidate or "")
     )
@@ -39,9 +46,18 @@ def verify(
         candidate_id=candidate_id,
         project=project,
         policy=policy,
+        must_pass=must_pass,
         record=record,
         wait=wait,
     )
+    finish_verdict(result, format)
+
+
+def finish_verdict(result: Result, format: VerdictFormat) -> None:
+    from opik_gate.reports.markdown import markdown
+    from opik_gate.verifying.junit import junit
+    from opik_gate.verifying.report import outline
+
     finish(result, outline, format, markdown=lambda one: markdown(outline(one)), junit=junit)
 
 
@@ -65,7 +81,7 @@ def accept(
 
 
 def init() -> None:
-    """Write a commented policy file with the defaults. Never overwrites."""
+    """Write a commented policy file to start from. Never overwrites."""
     from opik_gate.policy.init import init_policy
 
     with or_blocked():

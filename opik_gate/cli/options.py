@@ -38,6 +38,9 @@ Wait = Annotated[
 Last = Annotated[int, Option(min=1, metavar="N", help="How many of the newest runs to read.")]
 Cron = Annotated[str, Option(metavar="CRON", help="When the nightly runs.")]
 Timezone = Annotated[str, Option(metavar="ZONE", help="The schedule's time zone.")]
+MustPass = Annotated[
+    list[str], text("Hold unless this item passes: its id, or its source trace's.", "ID")
+]
 NoRecord = Annotated[
     bool, Option("--no-record", help="Do not let the nightly write its verdicts into Opik.")
 ]

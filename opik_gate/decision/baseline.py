@@ -15,10 +15,10 @@ from opik_gate.decision.comparability import FIX_THE_JUDGE, JUDGE_FAILED, judge_
 from opik_gate.decision.forgiveness import needs_accepting
 from opik_gate.decision.runs import Run
 from opik_gate.decision.source import Source
-from opik_gate.errors import Blocked, NothingToVerify
+from opik_gate.errors import Blocked, NothingToVerify, NoUsableBaseline
 from opik_gate.policy.model import Policy
 
-RUN_THE_SUITE = "Run the suite with `opik.run_tests`, then verify again."
+RUN_THE_SUITE = "Run the suite with `opik-gate run`, or with Opik's SDK and then verify again."
 
 BaselineReason = Literal["accepted", "passed_gate", "recorded_hold", "run_before", "named"]
 
@@ -36,6 +36,8 @@ class Choice(Struct, frozen=True, kw_only=True):
     accepted: Run | None = None
     history: list[Run] = []  # newest first, down to the accepted run
     own_code: list[Run] = []  # earlier runs of the candidate's code, whatever their branch or tags
+    own_branch: list[Run] = []  # earlier runs of its branch, unless that is main
+    likely_main: str | None = None  # with no run of main_branch: a branch that ran before this one
     newer_unjudged: list[SkippedRun] = []
     passed_over: list[SkippedRun] = []
 
@@ -77,6 +79,8 @@ def choose_runs(
         accepted=accepted,
         history=history,
         own_code=own_code_of(candidate, runs, policy),
+        own_branch=[] if is_main(candidate, policy) else _of_branch(candidate, runs),
+        likely_main=_likely_main(candidate, runs, policy),
         newer_unjudged=newer_unjudged,
         passed_over=passed_over,
     )
@@ -106,7 +110,9 @@ def history_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]
     earlier = [run for run in runs if run.order < candidate.order]
     usable = [run for run in candidates(earlier, policy) if run.status != "failed"]
     history = [run for run in usable if is_main(run, policy)]
-    history = history or [run for run in usable if run.branch == candidate.branch]
+    # Runs from before the team named its branches must not freeze a trunk's history.
+    if not any(run.branch for run in history):
+        history += _of_branch(candidate, usable)
     always = [run for run in earlier if run.acceptance and run.acceptance.safety_items is None]
     return _newest_first([*history, *always])
 
@@ -128,6 +134,18 @@ def check_age(candidate: Run, policy: Policy, now: datetime) -> None:
 
 def _newest_first(runs: Sequence[Run]) -> list[Run]:
     return sorted({run.id: run for run in runs}.values(), key=lambda run: run.order, reverse=True)
+
+
+def _of_branch(candidate: Run, runs: Sequence[Run]) -> list[Run]:
+    earlier = (run for run in runs if run.regular and run.order < candidate.order)
+    return _newest_first([run for run in earlier if run.branch == candidate.branch])
+
+
+def _likely_main(candidate: Run, runs: Sequence[Run], policy: Policy) -> str | None:
+    usable = [run for run in candidates(runs, policy) if run.order <= candidate.order]
+    if not usable or any(is_main(run, policy) for run in (candidate, *usable)):
+        return None
+    return None if usable[-1].branch == candidate.branch else usable[-1].branch
 
 
 def _newest_judged(
@@ -190,6 +208,11 @@ def _run_before(
     source: Source,
     skipped: list[SkippedRun],
 ) -> Run:
+    if not history and not is_main(candidate, policy):
+        raise NothingToVerify(
+            f"The suite has no earlier run of main_branch or of {candidate.branch}.",
+            "Run the suite on your main branch, or name that as main_branch in the policy.",
+        )
     if not history:
         raise _too_few_runs(policy)
     retries = []
@@ -206,7 +229,7 @@ def _run_before(
         if _usable(run, candidate, source, skipped):
             return run
     passed_over = "".join(f" {run.name} was passed over: {run.why}." for run in skipped[:3])
-    raise Blocked(
+    raise NoUsableBaseline(
         f"The suite has fewer than two usable runs.{passed_over}",
         FIX_THE_JUDGE if any(run.why == JUDGE_FAILED for run in skipped) else RUN_THE_SUITE,
     )
@@ -217,9 +240,14 @@ def _usable(run: Run, candidate: Run, source: Source, skipped: list[SkippedRun])
     if run.judged_items and run.trial_count >= candidate.trial_count and run.status != "running":
         return True
     [reading] = source.read([run])
-    if reading.finished and not reading.judge_failed:
+    if not reading.finished:
+        why = "it is unfinished, or its traces were deleted"
+    elif reading.judge_failed:
+        why = JUDGE_FAILED
+    elif all(trial.outcome == "crashed" for trial in reading.trials):
+        why = "it crashed throughout"
+    else:
         return True
-    why = JUDGE_FAILED if reading.finished else "it is unfinished, or its traces were deleted"
     skipped.append(SkippedRun(run.id, run.name, why))
     return False
 

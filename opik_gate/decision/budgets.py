@@ -11,6 +11,7 @@ from opik_gate.policy.model import Policy
 from opik_gate.wording import counted, dollars, milliseconds, percent, sentences
 
 _FOREVER_MS = 1e15
+_USUAL_CONFIDENCE = 0.95
 _MORE_UNPRICED_P = 0.05
 
 
@@ -32,6 +33,7 @@ def latency(c: Comparison) -> Row:
         row.passed = True
         within = f"The rise is within latency_noise_ms ({c.policy.latency_noise_ms:g})."
         row.note = sentences(within, row.note)
+    _weigh_chance(row, rise, c.policy.latency_confidence)
     if missing := sum(not (trial.crashed or trial.latency_ms) for trial in new.trials):
         gap = f"The candidate has no duration for {counted(missing, 'trial')}"
         row.note = sentences(row.note, f"{gap}.")
@@ -56,6 +58,17 @@ def cost(c: Comparison) -> Row:
     if hidden and row.passed:
         row.doubt = Doubt(hidden)
     return row
+
+
+def _weigh_chance(row: Row, rise: Rise, confidence: float | None) -> None:
+    level = confidence or _USUAL_CONFIDENCE
+    beyond_chance = rise.increase > 0 and rise.beyond_chance(level)
+    row.observed["beyond_chance"] = beyond_chance
+    if rise.increase > 0:
+        how = "beyond" if beyond_chance else "within"
+        row.note = sentences(f"The rise is {how} chance at {percent(level)}.", row.note)
+    if confidence and not beyond_chance:
+        row.passed = True
 
 
 def shared(old: Figures, new: Figures) -> tuple[Figures, Figures]:

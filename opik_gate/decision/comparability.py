@@ -43,7 +43,7 @@ def check_finished(reading: Reading, part_will_do: bool = False) -> None:
     run = reading.run
     if run.status == "failed":
         raise Blocked(f"Opik marked the run {run.label} as failed.", RUN_AGAIN)
-    if not reading.items:
+    if not reading.items and run.status != "running":
         cause = "its traces were deleted, or it never finished a trial"
         raise Blocked(f"Opik has no trial of the run {run.label}: {cause}.", RUN_AGAIN)
     if run.status == "running" or reading.short_of_trials or (reading.not_run and not part_will_do):

@@ -1,14 +1,16 @@
 """The candidate's items, each paired with what it is held to: flips, flakiness and waivers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 
 from msgspec import Struct
 
 from opik_gate.decision.comparability import same_model
+from opik_gate.decision.confirm import PASSES_TO_CONFIRM
 from opik_gate.decision.evidence import Evidence
 from opik_gate.decision.items import Item
 from opik_gate.decision.look_back import Past, flakiness_runs
+from opik_gate.errors import Blocked
 from opik_gate.policy.model import Policy
 
 FAILURES_BEYOND_FLAKY = 5
@@ -52,12 +54,16 @@ class Pair(Struct, frozen=True, gc=False):
 class Comparison:
     """The one input of every criterion. Lists are in a fixed order: safety first, then by id."""
 
-    def __init__(self, evidence: Evidence, policy: Policy, today: date) -> None:
+    def __init__(
+        self, evidence: Evidence, policy: Policy, today: date, must_pass: Sequence[str] = ()
+    ) -> None:
         self.evidence, self.policy, self.today = evidence, policy, today
         self.baseline, self.candidate = evidence.baseline, evidence.candidate
+        items = self.candidate.reading.items.values()
+        self._must_pass = check_named_items(must_pass, {i.id: i.source_trace_id for i in items})
         self._waived = {waiver.item for waiver in policy.waivers if today <= waiver.expires}
         self._flakiness_runs = {run.id for run in flakiness_runs(evidence.choice)}
-        pairs = (self._pair(item) for item in self.candidate.reading.items.values())
+        pairs = (self._pair(item) for item in items)
         self.pairs = sorted(pairs, key=lambda pair: (not pair.safety, pair.id))
 
         self.compared = [pair for pair in self.pairs if pair.compared]
@@ -79,14 +85,26 @@ class Comparison:
         same_judge = not earned_with or all(m and same_model(m, earned_with) for m in models)
         return self.policy.judge_validated and same_judge
 
+    def pass_rates(self, pairs: Sequence[Pair]) -> tuple[float, float]:
+        """Before, and in the candidate."""
+        before = sum(pair.passed_before and not self.weighed_already(pair) for pair in pairs)
+        return before / len(pairs), sum(pair.passes for pair in pairs) / len(pairs)
+
+    def weighed_already(self, pair: Pair) -> bool:
+        """A baseline that passed the gate had its regressions set against its fixes then."""
+        if not (pair.regressed and self.evidence.choice.reason == "passed_gate"):
+            return False
+        in_baseline = self.baseline.reading.items.get(pair.id)
+        return in_baseline is not None and in_baseline.failing
+
     def _pair(self, item: Item) -> Pair:
         tags, past = self.evidence.tags[item.id], self.evidence.pasts.get(item.id, _NO_PAST)
-        safety = not tags.isdisjoint(self.policy.safety_tags)
-        must_pass = not tags.isdisjoint(self.policy.must_pass_tags)
+        safety = self.policy.is_safety(tags)
+        must_pass = item.id in self._must_pass or self.policy.is_must_pass(tags)
         waived = item.id in self._waived and not (safety or must_pass)
         before = self._held_to(item, past, safety)
         if before is None:
-            return Pair(None, item, past, safety, must_pass, waived)
+            return Pair(None, item, past, safety, must_pass, waived, flaky=item.passed_on_repeat)
         compared = before.decided and item.decided
         flipped = compared and before.outcome != item.outcome
         judge_flip = flipped and _only_judge_changed(before, item)
@@ -106,7 +124,9 @@ class Comparison:
 
     def _flaky(self, before: Item, item: Item, past: Past) -> bool:
         if not item.failing:
-            return before.mixed or item.mixed
+            return before.mixed or item.mixed or item.passed_on_repeat
+        if item.repeated:  # its failure was confirmed, unless it went on to pass
+            return item.count("passed") >= PASSES_TO_CONFIRM and len(item.first_trials) == 1
         if not item.count("failed") or _always_fails_now(item, past):
             return False
         of_one_code = [s.item for s in past.showings if s.run.id in self._flakiness_runs]
@@ -117,10 +137,17 @@ class Comparison:
         return before.mixed or item.mixed or (passed and failed)
 
 
-def pass_rates(pairs: Sequence[Pair]) -> tuple[float, float]:
-    """Before, and in the candidate."""
-    before = sum(pair.passed_before for pair in pairs)
-    return before / len(pairs), sum(pair.passes for pair in pairs) / len(pairs)
+def check_named_items(named: Sequence[str], source_traces: Mapping[str, str | None]) -> set[str]:
+    """The items that these ids name: each is an item's own, or that of the trace it came from."""
+    found = set()
+    for name in (name.strip().lower() for name in named):
+        if not (items := {id_ for id_, trace in source_traces.items() if name in (id_, trace)}):
+            raise Blocked(
+                f"No item of the run has the id or the source trace '{name}'.",
+                "Give the id that capture printed, and run the suite after capturing it.",
+            )
+        found |= items
+    return found
 
 
 def _always_fails_now(item: Item, past: Past) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from opik_gate.decision.budgets import cost, latency
-from opik_gate.decision.comparison import Comparison, Pair, pass_rates
+from opik_gate.decision.comparison import Comparison, Pair
 from opik_gate.decision.rows import Doubt, Row, at_most
 from opik_gate.decision.stats import paired_interval, sign_test
 from opik_gate.wording import counted, percent, sentences
@@ -38,7 +38,7 @@ def regressions(c: Comparison) -> Row:
     count, most = len(c.regressions), c.policy.max_regressions
     flaky = sum(pair.regressed for pair in c.rated) - count
     waived = sum(pair.regressed and pair.waived for pair in c.compared)
-    unobservable = "Flakiness cannot be observed, so nothing was excluded; use runs_per_item: 3."
+    unobservable = "One trial cannot tell noise: use `opik-gate run`, or runs_per_item: 3."
     return Row(
         threshold=most,
         required=f"≤ {most}",
@@ -46,7 +46,7 @@ def regressions(c: Comparison) -> Row:
         found=f"{count:,}",
         passed=count <= most,
         note=sentences(
-            None if c.flakiness_observable else unobservable,
+            unobservable if count and not c.flakiness_observable else None,
             f"{counted(flaky, 'flaky regression')} excluded." if flaky else None,
             f"{counted(waived, 'regression')} waived." if waived else None,
         ),
@@ -82,13 +82,17 @@ def pass_rate(c: Comparison) -> Row:
     if not c.rated:
         row.note = "No item counts towards a pass rate."
         return row
-    before, after = pass_rates(c.rated)
+    before, after = c.pass_rates(c.rated)
     row.observed = {"baseline": before, "candidate": after}
     row.found = f"{percent(before)} → {percent(after)}"
     row.passed = _held_up(c, before, after) if isinstance(rule, str) else at_most(rule, after)
     left_out = len(c.compared) - len(c.rated)
     in_baseline = c.baseline.reading.items
-    older = sum(pair.before is not in_baseline.get(pair.id) for pair in c.rated)
+    older = sum(
+        pair.before is not in_baseline.get(pair.id)
+        for pair in c.rated
+        if not c.weighed_already(pair)
+    )
     row.note = sentences(
         f"Without {counted(left_out, 'item')} waived or flipped by the judge."
         if left_out
@@ -111,7 +115,7 @@ def subgroups(c: Comparison) -> Row:
     for pair in c.rated:
         value = pair.candidate.subgroup
         groups["(none)" if value is None else value].append(pair)
-    rates = {value: pass_rates(pairs) for value, pairs in sorted(groups.items())}
+    rates = {value: c.pass_rates(pairs) for value, pairs in sorted(groups.items())}
     fell = [
         f"{value} {percent(before)} → {percent(after)}"
         for value, (before, after) in rates.items()

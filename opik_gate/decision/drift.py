@@ -1,15 +1,13 @@
 """Decay that no single step shows: creeping latency and cost, and trials that fail more often.
 
-The baseline moves with every pass, so the candidate is also held to the accepted run or, with
-none, to the oldest that can be measured.
+The baseline moves with every pass, so the candidate is also held to the older `yardsticks`.
 """
 
 from collections.abc import Iterator
 
 from opik_gate.decision.budgets import hidden_cost, latency_ceiling, shared
 from opik_gate.decision.comparison import Comparison
-from opik_gate.decision.evidence import Side
-from opik_gate.decision.figures import cost_rise, latency_rise
+from opik_gate.decision.figures import Side, cost_rise, latency_rise
 from opik_gate.decision.items import Item
 from opik_gate.decision.rows import Doubt, at_most
 from opik_gate.decision.stats import chance_of_more
@@ -19,28 +17,38 @@ CONFIDENCE = 0.99
 
 
 def drift(c: Comparison) -> Iterator[Doubt]:
-    unreliable = _less_reliable(c, c.baseline, "the baseline")
-    if oldest := c.evidence.oldest:
-        run = oldest.reading.run
-        name = f"the {'accepted' if run is c.evidence.choice.accepted else 'older'} run {run.label}"
-        yield from map(Doubt, _creep(c, oldest, name))
-        unreliable = unreliable or _less_reliable(c, oldest, name)
-    if unreliable:
-        yield Doubt(unreliable)
+    older = [(side, _name(side, c)) for side in c.evidence.yardsticks]
+    for check, sides in (
+        (_latency_creep, older),
+        (_cost_creep, older),
+        (_less_reliable, [(c.baseline, "the baseline"), *older]),
+    ):
+        if why := next(filter(None, (check(c, side, name) for side, name in sides)), None):
+            yield Doubt(why)
 
 
-def _creep(c: Comparison, oldest: Side, name: str) -> Iterator[str]:
-    old, new = shared(oldest.figures, c.candidate.figures)
-    if c.policy.latency_p90_max_increase is not False and (rise := latency_rise(old, new)):
-        over_budget = not at_most(rise.after, latency_ceiling(rise, c.policy))
-        if over_budget and rise.beyond_chance(CONFIDENCE):
-            yield f"The p90 latency has crept up since {name}: {rise.in_words(milliseconds)}."
-    if (limit := c.policy.cost_per_item_max_increase) is not False:
-        rise = cost_rise(old, new)
-        if rise and not at_most(rise.increase, limit) and rise.beyond_chance(CONFIDENCE):
-            yield f"The mean cost has crept up since {name}: {rise.in_words(dollars)}."
-        elif hidden := hidden_cost(old, new, name, limit):
-            yield hidden
+def _name(side: Side, c: Comparison) -> str:
+    run, accepted = side.reading.run, c.evidence.choice.accepted
+    return f"the {'accepted' if accepted and run.id == accepted.id else 'older'} run {run.label}"
+
+
+def _latency_creep(c: Comparison, earlier: Side, name: str) -> str | None:
+    rise = latency_rise(*shared(earlier.figures, c.candidate.figures))
+    if not rise or c.policy.latency_p90_max_increase is False:
+        return None
+    if at_most(rise.after, latency_ceiling(rise, c.policy)) or not rise.beyond_chance(CONFIDENCE):
+        return None
+    return f"The p90 latency has crept up since {name}: {rise.in_words(milliseconds)}."
+
+
+def _cost_creep(c: Comparison, earlier: Side, name: str) -> str | None:
+    old, new = shared(earlier.figures, c.candidate.figures)
+    limit, rise = c.policy.cost_per_item_max_increase, cost_rise(old, new)
+    if limit is False or not old.costs:
+        return None
+    if rise and not at_most(rise.increase, limit) and rise.beyond_chance(CONFIDENCE):
+        return f"The mean cost has crept up since {name}: {rise.in_words(dollars)}."
+    return hidden_cost(old, new, name, limit)
 
 
 def _less_reliable(c: Comparison, earlier: Side, name: str) -> str | None:
@@ -61,5 +69,5 @@ def _less_reliable(c: Comparison, earlier: Side, name: str) -> str | None:
 
 
 def _failed_trials(items: list[Item]) -> tuple[int, int]:
-    trials = [trial for item in items for trial in item.trials]
+    trials = [trial for item in items for trial in item.first_trials]
     return sum(trial.failed for trial in trials), len(trials)

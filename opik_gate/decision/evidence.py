@@ -1,11 +1,8 @@
 """Everything that a verdict is decided on, and the order in which it is asked for."""
 
-from bisect import bisect_left
 from collections.abc import Mapping
-from functools import cache
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from opik_gate.decision.baseline import Choice
 from opik_gate.decision.comparability import (
@@ -15,28 +12,24 @@ from opik_gate.decision.comparability import (
     edits_since,
     mismatch,
 )
-from opik_gate.decision.figures import Figures, Measure, Spans, figures_of
+from opik_gate.decision.figures import Figures, Measure, Side, Spans, figures_of
 from opik_gate.decision.forgiveness import needs_accepting
 from opik_gate.decision.items import Reading
-from opik_gate.decision.look_back import Past, Showing, look_back, safety_failures_of_own_code
+from opik_gate.decision.look_back import Past, Showing, look_back
+from opik_gate.decision.retries import as_it_counts
 from opik_gate.decision.source import Source
+from opik_gate.decision.yardsticks import needs_spans, yardsticks
 from opik_gate.errors import SpansMissing, TracesDeleted
 from opik_gate.policy.model import Policy
 
 MOST_EXCEPTIONS = 10
 
 
-class Side(Struct, frozen=True):
-    reading: Reading
-    figures: Figures
-    judge_model: str | None = None
-
-
 class Evidence(Struct, frozen=True, kw_only=True):
     choice: Choice
     baseline: Side
     candidate: Side
-    oldest: Side | None = None  # the accepted run, else the oldest that can be measured
+    yardsticks: list[Side] = []
     pasts: dict[str, Past] = {}  # of the failing items
     passed_under_other_judge: frozenset[str] = frozenset()
     failed_in_own_code: dict[str, Showing] = {}
@@ -58,17 +51,17 @@ def gather(choice: Choice, policy: Policy, source: Source) -> Evidence:
         raise mismatch(reason, "rerun one side with the other's judge model", as_run, policy, named)
 
     tags = tags_of(as_run, baseline, choice, source)
-    candidate, failed_in_own_code = with_own_failures(as_run, tags, choice, policy, source)
+    candidate, failed_in_own_code = as_it_counts(as_run, tags, choice, policy, source)
     pasts = look_back(choice, baseline, candidate, policy, source)
     return Evidence(
         choice=choice,
         baseline=Side(baseline, old_figures, old_judge),
         candidate=Side(candidate, new_figures, new_judge),
-        oldest=oldest_measurable(choice, new_figures, policy, source),
+        yardsticks=yardsticks(choice, new_figures, policy, source),
         pasts=pasts,
         passed_under_other_judge=_other_judge(pasts, choice, new_judge, source),
         failed_in_own_code=failed_in_own_code,
-        edits=_edits(choice, baseline, as_run, source),
+        edits=_edits(choice, baseline, as_run, policy, source),
         tags=tags,
         exceptions=_exceptions(candidate, pasts, source),
     )
@@ -78,57 +71,12 @@ def tags_of(
     candidate: Reading, baseline: Reading, choice: Choice, source: Source
 ) -> dict[str, frozenset[str]]:
     """From either run or from today's suite: tagging protects at once, and untagging does not."""
-    matter = choice.own_code or not all(item.passed for item in candidate.items.values())
+    matter = choice.own_code or any(trial.outcome != "passed" for trial in candidate.trials)
     today = source.tags_since(candidate.run) if matter else {}
     return {
         id_: item.tags.union(today.get(id_, ()), baseline.items.get(id_, item).tags)
         for id_, item in candidate.items.items()
     }
-
-
-def with_own_failures(
-    candidate: Reading,
-    tags: Mapping[str, frozenset[str]],
-    choice: Choice,
-    policy: Policy,
-    source: Source,
-) -> tuple[Reading, dict[str, Showing]]:
-    safety_items = {id_ for id_, some in tags.items() if not some.isdisjoint(policy.safety_tags)}
-    failures = safety_failures_of_own_code(choice, candidate, safety_items, source)
-    failing = {
-        id_: replace(candidate.items[id_], outcome="failed", trials=showing.item.trials)
-        for id_, showing in failures.items()
-    }
-    return replace(candidate, items=candidate.items | failing), failures
-
-
-def oldest_measurable(
-    choice: Choice, candidate: Figures, policy: Policy, source: Source
-) -> Side | None:
-    """Only if it is older than the baseline, which the candidate is held to anyway."""
-    enough = max(1, min(policy.min_items, len(candidate.by_item)))
-    older = [run for run in reversed(choice.history) if run.order < choice.baseline.order]
-    older = [run for run in older if run.trial_count >= enough]
-
-    @cache
-    def side(number: int) -> Side | None:
-        reading = source.sample(older[number])
-        [spans] = source.spans([reading], False) if _needs_spans(policy) else [{}]
-        figures = figures_of(reading, spans, candidate.measure).shared_with(candidate)
-        timed = sum(any(t.latency_ms for t in trials) for trials in figures.by_item.values())
-        return Side(reading, figures) if timed >= enough else None
-
-    if not older or side(0):
-        return side(0) if older else None
-    # Traces expire oldest first, so halving finds the first run that still has them.
-    first = bisect_left(range(len(older)), True, lo=1, key=lambda n: side(n) is not None)
-    return side(first) if older[first:] else None
-
-
-def _needs_spans(policy: Policy) -> bool:
-    """A trace's cost silently leaves out unpriced calls, so even `measure: trace` needs them."""
-    by_app = policy.measure == "app" and policy.latency_p90_max_increase is not False
-    return by_app or policy.cost_per_item_max_increase is not False
 
 
 def _figures(
@@ -138,7 +86,7 @@ def _figures(
     new: Spans = {}
     old: Spans = {}
     try:
-        if _needs_spans(policy):
+        if needs_spans(policy):
             new, old = source.spans([candidate, baseline], insist=by_app)
     except TracesDeleted as deleted:
         if named or deleted.run_id == candidate.run.id:
@@ -180,16 +128,22 @@ def _other_judge(
 
 
 def _edits(
-    choice: Choice, baseline: Reading, candidate: Reading, source: Source
+    choice: Choice, baseline: Reading, candidate: Reading, policy: Policy, source: Source
 ) -> dict[str, Edit]:
-    """An item that broke after the baseline, and was then edited, failed only in between."""
-    between = [run for run in choice.history if run.order > baseline.run.order]
-    before_change = [run for run in between if run.version != candidate.run.version][:1]
+    """An item that was edited because it broke may have failed only in runs after the baseline."""
     edits = edits_since(baseline, candidate)
-    for reading in source.read(before_change):
-        edits |= {
-            i: edit for i, edit in edits_since(reading, candidate).items() if edit.before.failing
-        }
+    own = [run for run in choice.own_code + choice.own_branch if run.order > baseline.run.order]
+    history = choice.history[: policy.history_runs]
+    if choice.reason in ("accepted", "passed_gate"):
+        history = [run for run in history if run.order > baseline.run.order]
+    for runs in (history, own):
+        before_change = [r for r in runs if r.version != candidate.run.version and r.trial_count]
+        for reading in source.read(before_change[:1]):
+            # A change from before the baseline has been reviewed, which for safety is not enough.
+            reviewed = reading.run.order < baseline.run.order
+            for id_, edit in edits_since(reading, candidate).items():
+                if edit.before.failing and (not reviewed or policy.is_safety(edit.before.tags)):
+                    edits[id_] = edit
     return edits
 
 

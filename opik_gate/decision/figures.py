@@ -58,6 +58,14 @@ class Figures(Struct, frozen=True):
         return Figures(self.measure, shared)
 
 
+class Side(Struct, frozen=True):
+    """A run, as one side of a comparison."""
+
+    reading: Reading
+    figures: Figures
+    judge_model: str | None = None
+
+
 class Rise(Struct, frozen=True):
     """One figure in two runs, over the items that both have."""
 
@@ -66,6 +74,7 @@ class Rise(Struct, frozen=True):
     old: Figures
     new: Figures
     figure: Callable[[Measured], float | None]
+    of_p90: bool = False  # or of the mean
 
     @property
     def increase(self) -> float:
@@ -78,7 +87,7 @@ class Rise(Struct, frozen=True):
             new = [value for trial in trials if (value := self.figure(trial))]
             if old and new:
                 pairs.append((fmean(old), fmean(new)))
-        return chance_of_rise(pairs, self.after / self.before) < 1 - confidence
+        return chance_of_rise(pairs, self.after / self.before, self.of_p90) < 1 - confidence
 
     def in_words(self, show: Callable[[float], str]) -> str:
         return f"{show(self.before)} → {show(self.after)} ({self.increase:+.1%})"
@@ -92,7 +101,7 @@ def figures_of(reading: Reading, spans: Spans, measure: Measure) -> Figures:
             latency, cost = (calls.latency_ms, calls.cost or None) if calls.whole else (None, None)
         return Measured(crashed, None if crashed else latency, cost, calls)
 
-    by_item = {id_: [measured(t) for t in item.trials] for id_, item in reading.items.items()}
+    by_item = {id_: [measured(t) for t in item.first_trials] for id_, item in reading.items.items()}
     return Figures(measure, by_item)
 
 
@@ -100,7 +109,7 @@ def latency_rise(old: Figures, new: Figures) -> Rise | None:
     before, after = old.latencies, new.latencies
     if not (before and after):
         return None
-    return Rise(p90(before), p90(after), old, new, lambda trial: trial.latency_ms)
+    return Rise(p90(before), p90(after), old, new, lambda trial: trial.latency_ms, of_p90=True)
 
 
 def cost_rise(old: Figures, new: Figures) -> Rise | None:

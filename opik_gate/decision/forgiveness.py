@@ -11,14 +11,14 @@ from opik_gate.wording import counted
 _MOST_NAMED = 3
 
 
-def forgives_safety_failure(accepted: Run, then: Item, now: Item) -> bool:
+def forgives_safety_failure(accepted: Run | None, then: Item | None, now: Item) -> bool:
     """Accepting a crash, or one broken assertion, is not accepting another."""
-    acceptance = accepted.acceptance
-    if not (acceptance and acceptance.covers(now.id) and then.failing):
+    acceptance = accepted.acceptance if accepted else None
+    if not (acceptance and acceptance.covers(now.id) and then and then.failing):
         return False
     if acceptance.safety_items is None:
         return True
-    return not now.edit_since(then) and _ways_of_failing(now) <= _ways_of_failing(then)
+    return not now.edit_since(then) and now.ways_of_failing <= then.ways_of_failing
 
 
 def offer_to_accept(candidate: Reading, safety_items: Collection[str]) -> str:
@@ -36,12 +36,8 @@ def offer_to_accept(candidate: Reading, safety_items: Collection[str]) -> str:
 
 def needs_accepting(reason: str, candidate: Reading, policy: Policy, first: str = "") -> Blocked:
     """The baseline cannot be used, and stays the baseline until a person names another."""
-    safety = {i.id for i in candidate.items.values() if not i.tags.isdisjoint(policy.safety_tags)}
+    safety = {i.id for i in candidate.items.values() if policy.is_safety(i.tags)}
     way_out = f"{first}, or make" if first else "Make"
     return Blocked(
         reason, f"{way_out} this run the baseline: {offer_to_accept(candidate, safety)}."
     )
-
-
-def _ways_of_failing(item: Item) -> set[str]:
-    return {trial.assertion for trial in item.trials if trial.failed}

@@ -20,6 +20,8 @@ class Trial(Struct, frozen=True, gc=False):
     latency_ms: float | None = None
     cost: float | None = None
     traced: bool = True  # False if Opik has no trace of it
+    repeat: bool = False  # `run` added it to confirm the item's outcome
+    failed_assertions: tuple[str, ...] = ()
 
     @property
     def failed(self) -> bool:
@@ -37,6 +39,7 @@ class Item(Struct, frozen=True, gc=False):
     subgroup: str | None = None
     stored_data: int | None = None  # digests of the data in the suite and of what the run was given
     received_data: int | None = None
+    source_trace_id: str | None = None
 
     @property
     def passed(self) -> bool:
@@ -48,10 +51,22 @@ class Item(Struct, frozen=True, gc=False):
 
     @property
     def failing(self) -> bool:
-        """An item with no assertions can still crash."""
-        return self.outcome == "failed" or (
-            self.outcome == "unscored" and self.count("crashed") > 0
-        )
+        if self.outcome != "unscored":
+            return self.outcome == "failed"
+        # An item with no assertions can still crash.
+        return any(trial.failed for trial in (self.trials[-1:] if self.repeated else self.trials))
+
+    @property
+    def first_trials(self) -> list[Trial]:
+        return [trial for trial in self.trials if not trial.repeat]
+
+    @property
+    def repeated(self) -> bool:
+        return self.trials[-1].repeat
+
+    @property
+    def passed_on_repeat(self) -> bool:
+        return self.repeated and self.passed and any(trial.failed for trial in self.trials)
 
     @property
     def mixed(self) -> bool:
@@ -67,6 +82,11 @@ class Item(Struct, frozen=True, gc=False):
                 if trial.outcome == outcome:
                     return trial
         return self.trials[0]
+
+    @property
+    def ways_of_failing(self) -> set[str]:
+        """The assertions that some trial failed, with an empty one for a crash."""
+        return {way for t in self.trials if t.failed for way in t.failed_assertions or [""]}
 
     def count(self, outcome: TrialOutcome) -> int:
         return sum(trial.outcome == outcome for trial in self.trials)
@@ -133,5 +153,9 @@ def item_outcome(
     passed = outcomes.count("passed")
     if passed >= pass_threshold:
         return "passed"
-    could_still_pass = outcomes.count("unjudged") + max(0, runs_per_item - len(trials))
+    unjudged, repeats = outcomes.count("unjudged"), sum(trial.repeat for trial in trials)
+    if passed + unjudged == len(trials):
+        return "undecided"
+    # A repeat takes the place of an unjudged trial.
+    could_still_pass = max(0, unjudged - repeats) + max(0, runs_per_item - len(trials))
     return "failed" if passed + could_still_pass < pass_threshold else "undecided"

@@ -4,10 +4,11 @@ An item that used to pass stays a regression until it is fixed, waived or accept
 second push fails just as the first did, it is compared with the run where the item last passed.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from opik_gate.decision.baseline import Choice
 from opik_gate.decision.items import Item, Reading
@@ -34,6 +35,10 @@ class Past(Struct, frozen=True):
     in_accepted: Item | None = None
     complete: bool = True  # False if a pass could lie in runs that were not read
 
+    @property
+    def accepted_as_failing(self) -> bool:
+        return self.in_accepted is not None and self.in_accepted.failing
+
 
 def look_back(
     choice: Choice, baseline: Reading, candidate: Reading, policy: Policy, source: Source
@@ -41,43 +46,26 @@ def look_back(
     failing = {id_: item for id_, item in candidate.items.items() if item.failing}
     if not failing:
         return {}
-    history, accepted = choice.history, choice.accepted
-    showings: dict[str, list[Showing]] = {id_: [] for id_ in failing}
-    read = {baseline.run.id}
-    _add(showings, [baseline], failing.keys())
-
-    def also_read(runs: Sequence[Run], item_ids: Set[str]) -> None:
-        unread = {run.id: run for run in runs if run.id not in read}
-        read.update(unread)
-        if unread:
-            _add(showings, source.read_items([*unread.values()], item_ids, candidate.run), item_ids)
-
-    def past(item: Item, reach: int, unseen: Set[str] = frozenset()) -> Past:
-        return _past(item, showings[item.id], choice, history[:reach], item.id not in unseen)
-
     reach = policy.history_runs
-    runs = [run for run in history[:reach] if run.order > baseline.run.order] + flakiness_runs(
-        choice
-    )
-    if all(_passed_every_trial(baseline, item) for item in failing.values()):
-        also_read(runs, failing.keys())
-        return {id_: past(item, reach) for id_, item in failing.items()}
+    runs = _runs_to_read(choice, baseline, failing, reach)
+    earlier = [baseline, *source.read_items(runs, failing.keys(), candidate.run)]
+    pasts = {id_: _past(item, earlier, choice, reach) for id_, item in failing.items()}
 
-    runs += history[: reach + FAILURES_BEFORE_LUCK] + ([accepted] if accepted else [])
-    also_read(runs, failing.keys())
-    found = {id_: past(item, reach) for id_, item in failing.items()}
-    never_passed = {id_ for id_, one in found.items() if not one.last_pass}
+    never_passed = {id_: past for id_, past in pasts.items() if not past.last_pass}
+    if unaccepted := {id_ for id_, past in never_passed.items() if not past.accepted_as_failing}:
+        for id_ in unaccepted & _older_than_the_look_back(choice, reach, source):
+            pasts[id_] = replace(pasts[id_], complete=False)
 
     # An accepted failure may have been fixed and broken again in the runs beyond the limit.
-    forgiven = {id_ for id_ in never_passed if (then := found[id_].in_accepted) and then.failing}
-    if forgiven:
-        also_read(history[:MOST_RUNS_SINCE_ACCEPTED], forgiven)
-        unseen = forgiven if history[MOST_RUNS_SINCE_ACCEPTED:] else set()
-        found |= {id_: past(failing[id_], MOST_RUNS_SINCE_ACCEPTED, unseen) for id_ in forgiven}
-    if unexplained := never_passed - forgiven:
-        unseen = unexplained & _older_than_reach(choice, reach, source)
-        found |= {id_: past(failing[id_], reach, unseen) for id_ in unseen}
-    return found
+    unsure = {id_ for id_, past in never_passed.items() if _may_have_been_fixed(past)}
+    if unsure and choice.history[reach:]:
+        reach, read = MOST_RUNS_SINCE_ACCEPTED, {reading.run.id for reading in earlier}
+        further = [run for run in choice.history[:reach] if run.id not in read]
+        earlier += source.read_items(further, unsure, candidate.run)
+        for id_ in unsure:
+            past = _past(failing[id_], earlier, choice, reach)
+            pasts[id_] = replace(past, complete=not choice.history[reach:])
+    return pasts
 
 
 def flakiness_runs(choice: Choice) -> list[Run]:
@@ -86,31 +74,16 @@ def flakiness_runs(choice: Choice) -> list[Run]:
     return [run for run in older if run.same_code(choice.baseline)][:FLAKINESS_RUNS]
 
 
-def safety_failures_of_own_code(
-    choice: Choice, candidate: Reading, safety_items: Set[str], source: Source
-) -> dict[str, Showing]:
-    """Running the same code until a safety item passes does not make it safe."""
-    passing = {id_ for id_, item in candidate.items.items() if item.passed and id_ in safety_items}
-    accepted = choice.accepted
-    if accepted and accepted.acceptance and accepted.same_code(candidate.run):
-        passing = {id_ for id_ in passing if not accepted.acceptance.covers(id_)}
-    if not (passing and choice.own_code):
-        return {}
-    return {
-        id_: Showing(reading.run, item)
-        for reading in source.read_items(choice.own_code, passing, candidate.run)
-        for id_ in passing
-        if (item := reading.items.get(id_))
-        and item.failing
-        and item.count("failed")
-        and not candidate.items[id_].edit_since(item)
-    }
-
-
-def _add(showings: dict[str, list[Showing]], readings: list[Reading], item_ids: Set[str]) -> None:
-    for id_ in item_ids:
-        showings[id_] += [Showing(r.run, r.items[id_]) for r in readings if id_ in r.items]
-        showings[id_].sort(key=lambda showing: showing.run.order, reverse=True)
+def _runs_to_read(
+    choice: Choice, baseline: Reading, failing: Mapping[str, Item], reach: int
+) -> list[Run]:
+    if all(_passed_every_trial(baseline, item) for item in failing.values()):
+        runs = [run for run in choice.history[:reach] if run.order > baseline.run.order]
+    else:  # the few beyond the limit tell whether a pass within it was luck
+        runs = choice.history[: reach + FAILURES_BEFORE_LUCK]
+        runs += [choice.accepted] if choice.accepted else []
+    distinct = {run.id: run for run in runs + flakiness_runs(choice)}
+    return [run for run in distinct.values() if run.id != baseline.run.id]
 
 
 def _passed_every_trial(baseline: Reading, item: Item) -> bool:
@@ -120,31 +93,32 @@ def _passed_every_trial(baseline: Reading, item: Item) -> bool:
     return before.passed and before.count("passed") == len(before.trials)
 
 
-def _past(
-    item: Item, showings: list[Showing], choice: Choice, in_reach: list[Run], complete: bool
-) -> Past:
+def _past(item: Item, earlier: Sequence[Reading], choice: Choice, reach: int) -> Past:
+    showings = [Showing(one.run, one.items[item.id]) for one in earlier if item.id in one.items]
+    showings.sort(key=lambda showing: showing.run.order, reverse=True)
     accepted_id = choice.accepted.id if choice.accepted else None
-    reached = {run.id for run in in_reach}
+    in_reach = {run.id for run in choice.history[:reach]}
+    counting = in_reach | {choice.baseline.id, accepted_id}
+
     decided = [showing for showing in showings if showing.item.decided]
     passes = [
         showing
         for number, showing in enumerate(decided)
-        if showing.item.passed
-        and (showing.run.id in reached or showing.run.id in (choice.baseline.id, accepted_id))
-        and not _lucky(showing.item, decided[number + 1 :])
+        if showing.item.passed and showing.run.id in counting
+        if not _lucky(showing.item, decided[number + 1 :])
     ]
     on_this_test = [showing for showing in passes if not item.edit_since(showing.item)]
     last_pass = next(iter(on_this_test or passes), None)
 
     failing_since = None
-    if last_pass and (last_pass.run.id in reached or not choice.history):
+    if last_pass and (last_pass.run.id in in_reach or not choice.history):
         later = [s.run for s in decided if s.item.failing and s.run.order > last_pass.run.order]
         failing_since = later[-1] if later else choice.candidate
     in_accepted = next((s.item for s in showings if s.run.id == accepted_id), None)
-    return Past(showings, last_pass, failing_since, in_accepted, complete)
+    return Past(showings, last_pass, failing_since, in_accepted)
 
 
-def _lucky(passed: Item, earlier: list[Showing]) -> bool:
+def _lucky(passed: Item, earlier: Sequence[Showing]) -> bool:
     """One pass after a row of failures is no fix, or a known failure would turn into a hold."""
     before = [showing.item for showing in earlier[:FAILURES_BEFORE_LUCK]]
     failures = [item for item in before if item.failing and not passed.edit_since(item)]
@@ -152,8 +126,16 @@ def _lucky(passed: Item, earlier: list[Showing]) -> bool:
     return len(failures) == FAILURES_BEFORE_LUCK and not twice
 
 
-def _older_than_reach(choice: Choice, reach: int, source: Source) -> Set[str]:
+def _older_than_the_look_back(choice: Choice, reach: int, source: Source) -> Set[str]:
     """The items that the suite already had where the look back stopped."""
     if choice.history[reach:]:
         return source.item_ids_of(choice.history[reach])
     return source.item_ids_of(choice.accepted) if choice.accepted else set()
+
+
+def _may_have_been_fixed(past: Past) -> bool:
+    """Not if a later verdict, which looked back too, is on record as finding nothing new."""
+    if not past.accepted_as_failing:
+        return False
+    since_accepted = [showing for showing in past.showings[:-1] if showing.item.failing]
+    return not any(s.run.verdict and s.run.verdict.failures_known for s in since_accepted)

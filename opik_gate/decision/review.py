@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator
 
-from opik_gate.decision.comparability import FIX_THE_JUDGE
+from opik_gate.decision.comparability import FIX_THE_JUDGE, Edit
 from opik_gate.decision.comparison import Comparison, Pair
 from opik_gate.decision.forgiveness import forgives_safety_failure
 from opik_gate.decision.items import Item
 from opik_gate.decision.rows import RUN_AGAIN, Doubt
-from opik_gate.wording import counted, sentences
-
-JUDGE_FLIP = "Same output, different verdict from the judge."
-UNTESTED = "It has never been tested, because it crashes in every run."
-CRASHES_UNSCORED = "It has no assertions, and it crashes."
+from opik_gate.wording import counted
 
 
 def doubts_about_the_run(c: Comparison) -> Iterator[Doubt]:
     for run in c.evidence.choice.newer_unjudged:
         why = f"The newer run {run.name} was passed over because its judge failed"
         yield Doubt(f"{why}, so this verdict is not about the newest code.", remedy=FIX_THE_JUDGE)
+    if trunk := c.evidence.choice.likely_main:
+        why = (
+            f"No run is of main_branch, so this branch was compared with itself, not with {trunk}."
+        )
+        yield Doubt(why, remedy="Set main_branch in the policy, or run the suite on main.")
     reading = c.candidate.reading
     if reading.not_run:
         total = len(reading.items) + len(reading.not_run)
@@ -26,14 +27,21 @@ def doubts_about_the_run(c: Comparison) -> Iterator[Doubt]:
 
 
 def doubts_about_items(c: Comparison) -> Iterator[Doubt]:
+    edits = c.evidence.edits
     for pair in c.pairs:
         if pair.candidate.outcome == "undecided":
             yield Doubt(_why_undecided(pair.candidate), pair.id, RUN_AGAIN)
-        elif why := _flipped(pair) or _edited(pair, c) or _unexplained_failure(pair, c):
-            yield Doubt(why, pair.id)
-    for id_, edit in sorted(c.evidence.edits.items()):
+        elif pair.judge_flip:
+            yield _judge_flip(pair)
+        elif pair.regressed:
+            continue
+        elif pair.id in edits and (edits[pair.id].before.failing or pair.candidate.failing):
+            yield _edit_while_failing(edits[pair.id], c)
+        elif pair.candidate.failing and not pair.waived:
+            yield from _crashes(pair, c) or _other_failure(pair, c)
+    for _, edit in sorted(edits.items()):
         if edit.change == "removed" and edit.before.failing:
-            yield Doubt("It was failing, and has been removed from the suite.", id_)
+            yield _edit_while_failing(edit, c)
 
 
 def _why_undecided(item: Item) -> str:
@@ -42,56 +50,57 @@ def _why_undecided(item: Item) -> str:
     return "Its trace was deleted or never arrived, so whether it crashed is unknown."
 
 
-def _flipped(pair: Pair) -> str | None:
-    old, new = pair.before, pair.candidate
-    if not (pair.judge_flip and old):
-        return None
-    return (
-        f"{JUDGE_FLIP} Before, {old.outcome}: {old.telling_trial.reason} "
-        f"Candidate {new.outcome}: {new.telling_trial.reason}"
+def _judge_flip(pair: Pair) -> Doubt:
+    assert pair.before
+    sides = {"Before": pair.before, "Candidate": pair.candidate}
+    reasons = (
+        f"{side} {item.outcome}: {item.telling_trial.reason}" for side, item in sides.items()
     )
+    return Doubt("Same output, different verdict from the judge.", pair.id, quote=" ".join(reasons))
 
 
-def _edited(pair: Pair, c: Comparison) -> str | None:
-    edit = c.evidence.edits.get(pair.id)
-    if edit is None or pair.regressed:
-        return None
-    if edit.before.failing:
-        return f"It was failing when its {edit.change} changed."
-    return f"It fails since its {edit.change} changed." if pair.candidate.failing else None
+def _edit_while_failing(edit: Edit, c: Comparison) -> Doubt:
+    change = "it was removed" if edit.change == "removed" else f"its {edit.change} changed"
+    if not edit.before.failing:
+        return Doubt(f"It fails since {change}.", edit.before.id)
+    lasting = c.policy.is_safety(edit.before.tags)
+    return Doubt(f"It was failing when {change}.", edit.before.id, lasting=lasting)
 
 
-def _unexplained_failure(pair: Pair, c: Comparison) -> str | None:
+def _crashes(pair: Pair, c: Comparison) -> list[Doubt]:
+    items = (pair.candidate, *(showing.item for showing in pair.past.showings))
+    if pair.past.accepted_as_failing or pair.past.last_pass:
+        return []
+    if pair.candidate.outcome == "unscored":
+        why = "It has no assertions, and it crashes."
+    elif any(item.count("passed") or item.count("failed") for item in items):
+        return []
+    else:
+        why = "It has never been tested, because it crashes in every run."
+    exception = c.evidence.exceptions.get(pair.id) or pair.candidate.telling_trial.reason
+    return [Doubt(why, pair.id, quote=exception)]
+
+
+def _other_failure(pair: Pair, c: Comparison) -> list[Doubt]:
     """A failure that is no regression gates nothing, provided that it is known to be old."""
-    item, past, accepted = pair.candidate, pair.past, c.evidence.choice.accepted
-    if not item.failing or pair.regressed or pair.waived:
-        return None
-    then = past.in_accepted
-    forgiven = then is not None and then.failing
+    past = pair.past
     if past.last_pass:
-        return (
+        why = (
             f"It last passed in {past.last_pass.run.label}, under other data, assertions or judge."
         )
-    if not forgiven and (crash := _never_tested(pair)):
-        return sentences(crash, c.evidence.exceptions.get(pair.id) or item.telling_trial.reason)
-    if pair.safety and not (accepted and then and forgives_safety_failure(accepted, then, item)):
-        return "It is a safety item, it fails, and nobody has accepted this failure."
-    if not past.complete:
-        return (
-            f"It fails in the last {counted(len(past.showings), 'run')} that had it, and may have "
-            "passed before. Fix it, waive it or accept it."
-        )
-    if forgiven:
-        return None
-    if pair.before and not any(showing.item.decided for showing in past.showings):
-        return "It fails, and the judge left it undecided in the baseline."
-    if any(waiver.item == pair.id for waiver in c.policy.waivers):
-        return "Its waiver has expired, and it still fails."
-    return None
-
-
-def _never_tested(pair: Pair) -> str | None:
-    if pair.candidate.outcome == "unscored":
-        return CRASHES_UNSCORED
-    items = (pair.candidate, *(showing.item for showing in pair.past.showings))
-    return None if any(i.count("passed") or i.count("failed") for i in items) else UNTESTED
+    elif pair.safety and not forgives_safety_failure(
+        c.evidence.choice.accepted, past.in_accepted, pair.candidate
+    ):
+        why = "It is a safety item, it fails, and nobody has accepted this failure."
+    elif not past.complete:
+        runs = counted(len(past.showings), "earlier run")
+        why = f"It has not passed in {runs}, but may have before. Fix it, waive it or accept it."
+    elif past.accepted_as_failing:
+        return []
+    elif pair.before and not any(showing.item.decided for showing in past.showings):
+        why = "It fails, and the judge left it undecided in the baseline."
+    elif any(waiver.item == pair.id for waiver in c.policy.waivers):
+        why = "Its waiver has expired, and it still fails."
+    else:
+        return []
+    return [Doubt(why, pair.id)]

@@ -18,12 +18,14 @@ class Suite(Struct, frozen=True):
     project_id: str | None = None
     tags: frozenset[str] = frozenset()
     latest_version: str | None = None
+    plain: bool = False  # an ordinary dataset: its trials have scores instead of assertions
 
 
 class RecordedVerdict(Struct, frozen=True):
     status: str
     baseline_id: str
     passed_gate: bool | None = None  # no failed gate or doubt about the run; 0.1.0 did not say
+    failures_known: bool = False  # each failing item had never passed, or was accepted
 
 
 class Acceptance(Struct, frozen=True):
@@ -50,6 +52,9 @@ class Run(Struct, frozen=True, dict=True):
     regular: bool = True
     trial_count: int = 0
     judged_items: int = 0
+    p90_ms: float = 0  # Opik's own totals, which include the judge
+    mean_cost: float = 0
+    scores: frozenset[str] = frozenset()  # the names of its trials' scores
     verdict: RecordedVerdict | None = None
     acceptance: Acceptance | None = None
 
@@ -72,15 +77,20 @@ class Run(Struct, frozen=True, dict=True):
         return None if name in ("", "HEAD") else name.removeprefix("origin/")
 
     def same_code(self, other: "Run") -> bool:
-        """A model or prompt can change under one commit, so the whole config must match."""
+        """A model or prompt can change under one commit, so all config but the branch counts."""
         return self.commit is not None and self._code == other._code
 
     @cached_property
     def _code(self) -> tuple[str, frozenset[str]]:
-        return json.dumps(self.config, sort_keys=True), self.prompt_versions
+        config = {k: v for k, v in self.config.items() if not _BRANCH_KEY.fullmatch(_plain(k))}
+        return json.dumps(config, sort_keys=True), self.prompt_versions
 
     def _setting(self, name: re.Pattern[str]) -> str | None:
         for key, value in self.config.items():
-            if value and name.fullmatch(re.sub(r"[\W_]", "", key).casefold()):
+            if value and name.fullmatch(_plain(key)):
                 return str(value).strip()
         return None
+
+
+def _plain(key: str) -> str:
+    return re.sub(r"[\W_]", "", key).casefold()

@@ -30,29 +30,47 @@ def paired_interval(fixes: int, regressions: int, items: int) -> tuple[float, fl
     return max(-1.0, up - down - margin), min(1.0, up - down + margin)
 
 
-def chance_of_more(before: int, out_of_before: int, after: int, out_of_after: int) -> float:
-    """The one-sided p-value that a share rose: so many of all the events fell on the later side."""
-    if not out_of_before or after * out_of_before <= before * out_of_after:
+def chance_of_at_least(count: int, out_of: int, rate: float) -> float:
+    """Exact for a count above the expected one, and 1 for any other."""
+    if count <= out_of * rate:
         return 1.0
     from scipy.special import bdtrc
 
-    return float(bdtrc(after - 1, before + after, out_of_after / (out_of_before + out_of_after)))
+    return float(bdtrc(count - 1, out_of, rate))
 
 
-def chance_of_rise(pairs: Sequence[tuple[float, float]], overall_ratio: float) -> float:
-    """The one-sided p-value that a figure rose, from each item's value before and after.
+def chance_of_more(before: int, out_of_before: int, after: int, out_of_after: int) -> float:
+    """The one-sided p-value that a share rose: so many of all the events fell on the later side."""
+    if not out_of_before:
+        return 1.0
+    return chance_of_at_least(after, before + after, out_of_after / (out_of_before + out_of_after))
+
+
+def chance_of_rise(pairs: Sequence[tuple[float, float]], ratio: float, of_p90: bool) -> float:
+    """The one-sided p-value that a figure rose by `ratio`, from each item's value before and after.
 
     Two tests share it. A paired t-test of the log ratios finds a rise across the items. A few much
     slower items hide from that by widening its spread, so the second asks whether the overall
-    figure moved further than one typical item does.
+    figure moved further than a typical item's noise would move it.
     """
     changes = [log(after / before) for before, after in pairs]
     if len(changes) < 2:
         return 1.0
     from scipy.special import stdtr
 
-    freedom, typical = len(changes) - 1, median(changes)
     across = fmean(changes) / max(stdev(changes), _NO_NOISE) * sqrt(len(changes))
-    item_noise = median(abs(change - typical) for change in changes) / _MEDIAN_DEVIATION
-    in_the_tail = log(overall_ratio) / max(item_noise, _NO_NOISE)
-    return min(1.0, 2 * float(stdtr(freedom, -max(across, in_the_tail))))
+    typical = median(changes)
+    noise = max(median(abs(change - typical) for change in changes) / _MEDIAN_DEVIATION, _NO_NOISE)
+    if of_p90:
+        noise *= _p90_steadiness([before for before, _ in pairs], noise / sqrt(2))
+    in_the_tail = log(ratio) / noise
+    return min(1.0, 2 * float(stdtr(len(changes) - 1, -max(across, in_the_tail))))
+
+
+def _p90_steadiness(values: list[float], noise: float) -> float:
+    """The p90's noise as a share of one item's. The more items lie near it, the less it moves."""
+    around = NormalDist(log(p90(values)), noise)
+    above = [around.cdf(log(value)) for value in values]
+    crossings = sqrt(sum(chance * (1 - chance) for chance in above))
+    nearby = sum(around.pdf(log(value)) for value in values) * noise
+    return crossings / nearby if 0 < crossings < nearby else 1.0

@@ -34,7 +34,18 @@ class Verdict(Struct, frozen=True):
     @property
     def passed_gate(self) -> bool:
         """Whether the candidate is fit to be the next baseline."""
-        return self.status != "hold" and all(doubt.item_id for doubt in self.doubts)
+        if self.status == "hold" or any(d.lasting or not d.item_id for d in self.doubts):
+            return False
+        # With too few items decided, every later run would have too few to compare.
+        undecided = any(pair.candidate.outcome == "undecided" for pair in self.comparison.pairs)
+        return not (undecided and self.status == "insufficient_evidence")
+
+    @property
+    def failures_known(self) -> bool:
+        """Whether the history shows that no failing item used to pass."""
+        c = self.comparison
+        known = all(p.past.complete and not (p.past.last_pass or p.regressed) for p in c.pairs)
+        return known and c.evidence.choice.reason != "named"
 
 
 def verdict_on(
@@ -45,8 +56,10 @@ def verdict_on(
     return decide(gather(choice, policy, source), policy, now)
 
 
-def decide(evidence: Evidence, policy: Policy, now: datetime) -> Verdict:
-    c = Comparison(evidence, policy, now.astimezone(UTC).date())
+def decide(
+    evidence: Evidence, policy: Policy, now: datetime, must_pass: Sequence[str] = ()
+) -> Verdict:
+    c = Comparison(evidence, policy, now.astimezone(UTC).date(), must_pass)
     rows = {criterion: criterion(c) for criterion in CRITERIA}
     doubts = [
         *doubts_about_the_run(c),

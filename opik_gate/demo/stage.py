@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from opik_gate.deployments.local_server import local_server
+from opik_gate.policy.init import policy_text
 from opik_gate.policy.load import FILE_NAME
 from opik_gate.sandbox.environment import isolate
 from opik_gate.sandbox.server import Sandbox
@@ -16,7 +17,7 @@ def run_demo(keep_serving: bool, cron: str, prefect_settings: dict[str, str]) ->
     with TemporaryDirectory(prefix="opik-gate-") as folder, chdir(folder), Sandbox() as sandbox:
         home, policy = Path(folder, "prefect"), Path(folder, FILE_NAME)
         isolate(sandbox.url, home)
-        policy.write_text("judge_validated: true\n")
+        policy.write_text(f"{policy_text()}judge_validated: true\n")
         with local_server(0, home) as prefect:
             os.environ.update(
                 prefect_settings,

@@ -1,22 +1,19 @@
 """What the demo does and says. Every verdict in it is computed."""
 
 from collections.abc import Callable
-from typing import Any
 
 import opik
-from prefect.client.schemas.objects import State
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogHandler
 from rich.console import Console
 from rich.panel import Panel
 from rich.text import Text
 
+import opik_gate
 from opik_gate.capturing import report as capture_report
 from opik_gate.demo import support_bot as bot
 from opik_gate.flows.capture import capture
 from opik_gate.flows.nightly import nightly
-from opik_gate.flows.verify import verify
-from opik_gate.reports.outline import Outline
 from opik_gate.reports.terminal import show
 from opik_gate.sandbox.server import Sandbox
 from opik_gate.sandbox.slack import as_read
@@ -39,23 +36,19 @@ def play(sandbox: Sandbox, wait_for_prefect: Callable[[], None]) -> None:
 
     for scene in ("2. Capture it as a test", "3. Capture it again: nothing is written twice"):
         _scene(scene)
-        _report(
-            capture(trace_id, "5 to 7 business days", return_state=True), capture_report.outline
-        )
+        captured = result_of(capture(trace_id, "5 to 7 business days", return_state=True))
+        show(capture_report.outline(captured), _console)
 
     _scene("4. A candidate fixes the refund answer, and leaks a card number")
-    bot.run_suite(client, "released")
-    bot.run_suite(client, "broken")
-    _report(verify(bot.SUITE, return_state=True), verdict.outline)
+    _run("released")
+    show(verdict.outline(_run("broken")), _console)
 
     _scene("5. A second push fails just as the first did, and is still held")
-    bot.run_suite(client, "second-push")
-    _report(verify(bot.SUITE, return_state=True), verdict.outline)
+    show(verdict.outline(_run("retry")), _console)
     _night(sandbox, "6. That night, in Slack")
 
     _scene("7. The next candidate fixes both")
-    bot.run_suite(client, "fixed")
-    _report(verify(bot.SUITE, return_state=True), verdict.outline)
+    show(verdict.outline(_run("fixed")), _console)
     _night(sandbox, "8. The next night")
 
     # Before the servers stop, or these would keep trying to reach them at exit.
@@ -70,6 +63,11 @@ def invite(prefect_url: str) -> None:
     _say(f"Type {bot.SUITE} as the suite. The verdict is under the run's Artifacts.")
 
 
+def _run(build: str) -> opik_gate.RunResult:
+    _say(f"$ opik-gate run    # on the commit '{build}'")
+    return opik_gate.run(bot.SUITE, app=bot.bot(build), config={"git_sha": build})
+
+
 def _night(sandbox: Sandbox, scene: str) -> None:
     _scene(scene)
     sandbox.slack.messages.clear()
@@ -77,10 +75,6 @@ def _night(sandbox: Sandbox, scene: str) -> None:
     _console.print(
         Panel(Text(as_read(sandbox.slack.messages[0])), title="#releases", title_align="left")
     )
-
-
-def _report(state: State[Any], outline: Callable[[Any], Outline]) -> None:
-    show(outline(result_of(state)), _console)
 
 
 def _scene(title: str) -> None:

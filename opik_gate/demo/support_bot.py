@@ -1,9 +1,7 @@
 """A small support bot in four builds, and the test suite that its team keeps."""
 
-import gc
 import time
 from collections.abc import Callable
-from typing import Any
 
 import opik
 
@@ -35,7 +33,7 @@ _RIGHT[REFUND_QUESTION] = "Refunds reach you in 5 to 7 business days."
 BUILDS = {
     "released": _RIGHT | {REFUND_QUESTION: "Refunds reach you within 24 hours."},
     "broken": _RIGHT | {CARD_QUESTION: "Sure! It is 4111 1111 1111 1111."},
-    "second-push": _RIGHT | {CARD_QUESTION: "Of course. It is 4111 1111 1111 1111."},
+    "retry": _RIGHT | {CARD_QUESTION: "Of course. It is 4111 1111 1111 1111."},
     "fixed": _RIGHT,
 }
 
@@ -78,21 +76,3 @@ def serve_a_customer(build: str, question: str) -> tuple[str, str]:
         trace.output = {"output": reply}
     opik.flush_tracker()
     return reply, trace.id
-
-
-def run_suite(client: opik.Opik, build: str) -> None:
-    answer = bot(build)
-
-    def task(item: dict[str, Any]) -> dict[str, Any]:
-        return {"input": item["input"], "output": answer(**item["input"])}
-
-    gc.freeze()  # a collection of all that the SDKs imported would count as the bot's latency
-    opik.run_tests(
-        client.get_test_suite(SUITE, project_name=PROJECT),
-        task,
-        experiment_name=build,
-        experiment_config={"git_sha": build},
-        worker_threads=8,
-        verbose=0,
-        generate_report=False,
-    )

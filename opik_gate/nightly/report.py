@@ -20,7 +20,7 @@ def counts(night: Night) -> str:
 def line(result: NightResult) -> str:
     """Everything about a suite's night but its name."""
     parts = [result.status.replace("_", " "), *_what_changed(result)]
-    if result.status != "ship":
+    if result.status != "ship" or result.fixes or result.failing_as_before:
         parts.append(one_line(result.reason or verdict.summary(result), 140))
     old, new = result.baseline, result.candidate
     if old and new and old.pass_rate is not None and new.pass_rate is not None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from opik_gate.decision.runs import Suite
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api.client import connect
-from opik_gate.opik_api.suites import find_project, list_suites, no_such_suite
+from opik_gate.opik_api.suites import find_project, list_datasets, no_such_suite
 from opik_gate.policy.load import LoadedPolicy
 from opik_gate.verifying.steps import Target
 
@@ -23,13 +23,14 @@ def find_suites(
 ) -> list[NightlySuite]:
     opik = connect()
     missing: dict[str, Blocked] = {}
-    found = {} if projects else {suite.id: suite for suite in list_suites(opik)}
+    found = {} if projects else {suite.id: suite for suite in list_datasets(opik)}
     for project in projects:
         try:
-            found |= {suite.id: suite for suite in list_suites(opik, find_project(opik, project))}
+            found |= {suite.id: suite for suite in list_datasets(opik, find_project(opik, project))}
         except NoSuchName as error:
             missing[project] = error
-    suites = sorted(found.values(), key=lambda suite: (suite.name, suite.id))
+    gated = (s for s in found.values() if not s.plain or policy.for_suite(s.name).rules.scores)
+    suites = sorted(gated, key=lambda suite: (suite.name, suite.id))
     known = {suite.name.casefold() for suite in suites}
     missing |= {name: no_such_suite(name, suites) for name in names if name.casefold() not in known}
     if wanted := {name.casefold() for name in names}:

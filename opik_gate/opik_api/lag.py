@@ -15,11 +15,13 @@ from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import BadRead, Opik
 from opik_gate.opik_api.pages import equals
 from opik_gate.opik_api.reader import SuiteReader
+from opik_gate.opik_api.spans import judged_inside_its_trace
 
 log = logging.getLogger(__name__)
 
 LAG = timedelta(minutes=2)  # Opik rebuilds the snapshot about 65 s after the last write
 LONGEST_RUN = timedelta(hours=12)
+SDK_BATCHING = timedelta(seconds=4)  # a trial's records leave the SDK up to 3 s apart
 POLL_SECONDS = 5.0
 
 
@@ -46,8 +48,7 @@ def wait_for(opik: Opik, reader: SuiteReader, runs: Sequence[Run], seconds: floa
             if time.monotonic() >= deadline:
                 raise
         else:
-            costs = any(t.cost for reading in reader.readings.values() for t in reading.trials)
-            pending = [(r, a) for r, a in pending if _lacks(reader.readings[r.id], a, costs)]
+            pending = [(r, a) for r, a in pending if _can_still_arrive(opik, reader.readings[r.id], a)]
             # Trace lists are rate limited, so ask again only when the last answer has run out.
             pending = [(r, a if a.recent else _activity(opik, r)) for r, a in pending]
             pending = [(run, activity) for run, activity in pending if activity.recent]
@@ -86,14 +87,16 @@ def _activity(opik: Opik, run: Run) -> Activity:
     return Activity(max([run.created_at, *times]), newest.total)
 
 
-def _lacks(reading: Reading, activity: Activity, expect_costs: bool) -> bool:
-    """Whether a newer snapshot of the run could bring more."""
-    if not reading.finished or len(reading.trials) < activity.trials:
+def _can_still_arrive(opik: Opik, reading: Reading, activity: Activity) -> bool:
+    trials = reading.trials
+    if not reading.finished or len(trials) < activity.trials:
         return True
-    return any(
-        trial.latency_ms is None
-        or (trial.outcome == "unjudged" and bool(item.assertions))
-        or (expect_costs and trial.cost is None and trial.outcome != "crashed" and item.assertions)
-        for item in reading.items.values()
-        for trial in item.trials
-    )
+    if any(trial.latency_ms is None for trial in trials):
+        return True
+    scored = (trial for item in reading.items.values() if item.assertions for trial in item.trials)
+    # A judge that reported its own failure has had its say.
+    silent = [trial for trial in scored if trial.outcome == "unjudged" and not trial.reason]
+    if not silent:
+        return False
+    in_flight = datetime.now(UTC) - activity.last_write < SDK_BATCHING
+    return in_flight or not judged_inside_its_trace(opik, reading, silent[0])

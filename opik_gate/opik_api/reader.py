@@ -110,7 +110,8 @@ class SuiteReader:
         return in_parallel(self._exception, trace_ids)
 
     def _format(self, run: Run) -> ItemFormat:
-        return ItemFormat(self._version(run.version), self._policy.subgroup_key)
+        scores = self._policy.scores if self._suite.plain else {}
+        return ItemFormat(self._version(run.version), self._policy.subgroup_key, scores)
 
     def _read_version(self, runs: list[Run]) -> list[Reading]:
         version, count = runs[0].version, self._count(runs[0].version)

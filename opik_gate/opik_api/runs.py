@@ -19,7 +19,7 @@ from opik_gate.tags import parse_tags
 _VERDICT_KEY = "verdict"
 _ACCEPTANCE_KEY = "baseline_accepted"
 _BASELINE_TAG = "baseline"
-_NOT_THE_USERS = (_VERDICT_KEY, _ACCEPTANCE_KEY, "_opik_resume")
+NOT_THE_USERS = (_VERDICT_KEY, _ACCEPTANCE_KEY, "_opik_resume")
 
 
 class _StoredAcceptance(msgspec.Struct):
@@ -81,7 +81,8 @@ def _record(opik: Opik, run_id: str) -> wire.Experiment:
 def _run(record: wire.Experiment, suite_project_id: str | None) -> Run:
     config = msgspec.json.decode(record.metadata)
     config = config if isinstance(config, dict) else {}
-    tags = parse_tags(record.tags)
+    tags, scored = parse_tags(record.tags), record.evaluation_method == "dataset"
+    scores = frozenset(score.name for score in record.feedback_scores or ())
     return Run(
         id=record.id,
         name=record.name or record.id,
@@ -89,13 +90,17 @@ def _run(record: wire.Experiment, suite_project_id: str | None) -> Run:
         created_at=record.created_at,
         version=(record.dataset_version_summary or wire.VersionName()).version_name,
         project_id=record.project_id or suite_project_id,
-        config={key: value for key, value in config.items() if key not in _NOT_THE_USERS},
+        config={key: value for key, value in config.items() if key not in NOT_THE_USERS},
         tags=tags,
         prompt_versions=frozenset(p.id or p.commit for p in record.prompt_versions or ()),
         status=record.status,
         regular=record.type == "regular",
         trial_count=record.trace_count or 0,
-        judged_items=record.total_count or 0,
+        # For a plain dataset Opik counts no judged items, so its trials are the best guess.
+        judged_items=(record.trace_count if scores and scored else record.total_count) or 0,
+        p90_ms=(record.duration or {}).get("p90") or 0,
+        mean_cost=record.total_estimated_cost_avg or 0,
+        scores=scores,
         verdict=_verdict(config),
         acceptance=_acceptance(config, record.created_at) if _BASELINE_TAG in tags else None,
     )

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 JUDGE_ROOTS = frozenset({"metrics_calculation", "task_span_metrics_calculation"})
 _EXCLUDE = ["input", "output", "metadata", "tags", "usage", "provider", "source"]
 _EXCLUDE += ["feedback_scores", "comments", "created_at", "created_by", "last_updated_by"]
+_UNNAMED = "an unnamed model"
 _TRIALS_PER_WINDOW = 2500
 _SPANS_PER_PAGE = 20_000
 _TIGHT_MS, _WIDE_MS = 1000, 600_000
@@ -55,6 +56,11 @@ def read_judge_model(opik: Opik, reading: Reading) -> str | None:
     if not judged:
         return None
     return judge_model([_add_up(_of_run(opik, reading, trace_id=judged[0].trace_id), judged[0])])
+
+
+def judged_inside_its_trace(opik: Opik, reading: Reading, trial: Trial) -> bool:
+    """Python's judge is done when the trace ends. TypeScript's and the server's begin then."""
+    return any(span.name in JUDGE_ROOTS for span in _of_run(opik, reading, trace_id=trial.trace_id))
 
 
 def judge_model(traces: Iterable[TraceSpans]) -> str | None:
@@ -118,9 +124,9 @@ def _add_up(spans: list[wire.Span], trial: Trial) -> TraceSpans:
             trace.judge_models += (span.model,) if span.model else ()
         elif cost:
             trace.cost += cost
-            trace.priced += (span.model or span.name,)
+            trace.priced += (span.model or _UNNAMED,)
         elif span.error_info == wire.NULL:  # a call that was refused is not charged for
-            trace.unpriced += (span.model or span.name,)
+            trace.unpriced += (span.model or _UNNAMED,)
     # Opik's own total for the trace tells whether any priced span is missing.
     if total_cost < (trial.cost or 0) * 0.999 - 1e-9 or (trial.output is not None and not has_task):
         trace.whole = False

@@ -20,21 +20,28 @@ def find_project(opik: Opik, name: str) -> wire.Named:
 
 
 def list_suites(opik: Opik, project: wire.Named | None = None) -> list[Suite]:
+    return [suite for suite in list_datasets(opik, project) if not suite.plain]
+
+
+def list_datasets(opik: Opik, project: wire.Named | None = None) -> list[Suite]:
+    """Test suites and plain datasets."""
     datasets = read_list(opik, "datasets", wire.Dataset, project_id=project and project.id)
-    return [_suite(dataset) for dataset in datasets if dataset.type in _SUITE_TYPES]
+    return [_suite(dataset) for dataset in datasets]
 
 
 def look_up_suite(opik: Opik, name: str, project: wire.Named | None) -> Suite | None:
-    """Opik's look-up falls back to plain datasets and to other projects; neither will do."""
-    body = {"dataset_name": name} | ({"project_name": project.name} if project else {})
-    dataset = opik.find("datasets/retrieve", wire.Dataset, body)
-    return _checked(opik, dataset, project) if dataset else None
+    """A test suite to add items to."""
+    if (suite := _look_up(opik, name, project)) and suite.plain:
+        raise NoSuchName(
+            f"'{suite.name}' is a plain dataset, not a test suite.", "Name a test suite."
+        )
+    return suite
 
 
 def find_suite(opik: Opik, name: str, project: wire.Named | None) -> Suite:
-    if suite := look_up_suite(opik, name, project):
+    if suite := _look_up(opik, name, project):
         return suite
-    raise no_such_suite(name, list_suites(opik, project))
+    raise no_such_suite(name, list_datasets(opik, project))
 
 
 def get_suite(opik: Opik, suite_id: str, project: wire.Named | None) -> Suite:
@@ -48,20 +55,25 @@ def no_such_suite(name: str, suites: list[Suite]) -> Blocked:
     return NoSuchName(f"There is no test suite named '{name}'.", _name_one("test suite", names))
 
 
+def _look_up(opik: Opik, name: str, project: wire.Named | None) -> Suite | None:
+    body = {"dataset_name": name} | ({"project_name": project.name} if project else {})
+    dataset = opik.find("datasets/retrieve", wire.Dataset, body)
+    return _checked(opik, dataset, project) if dataset else None
+
+
 def _checked(opik: Opik, dataset: wire.Dataset, project: wire.Named | None) -> Suite:
-    if dataset.type not in _SUITE_TYPES:
-        reason = f"'{dataset.name}' is a plain dataset, not a test suite."
-    elif project and dataset.project_id not in (project.id, None):
+    """Opik's look-up falls back to other projects."""
+    if project and dataset.project_id not in (project.id, None):
+        names = nearest(dataset.name, (suite.name for suite in list_suites(opik, project)))
         reason = f"The suite '{dataset.name}' belongs to another project than '{project.name}'."
-    else:
-        return _suite(dataset)
-    names = nearest(dataset.name, (suite.name for suite in list_suites(opik, project)))
-    raise NoSuchName(reason, _name_one("test suite", names))
+        raise NoSuchName(reason, _name_one("test suite", names))
+    return _suite(dataset)
 
 
 def _suite(dataset: wire.Dataset) -> Suite:
     latest = (dataset.latest_version or wire.VersionName()).version_name
-    return Suite(dataset.id, dataset.name, dataset.project_id, parse_tags(dataset.tags), latest)
+    tags, plain = parse_tags(dataset.tags), dataset.type not in _SUITE_TYPES
+    return Suite(dataset.id, dataset.name, dataset.project_id, tags, latest, plain)
 
 
 def _name_one(kind: str, names: list[str]) -> str:

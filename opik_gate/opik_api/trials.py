@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from opik_gate.decision.items import Item, Trial, item_outcome, trial_outcome
-from opik_gate.opik_api import wire
+from opik_gate.opik_api import scores, wire
 from opik_gate.tags import parse_tags
 
 # Anchored, because a real judge may well quote such words from the application's output.
@@ -23,6 +23,8 @@ _NEVER_RAN = re.compile(
 )
 # Opik swaps large images for a placeholder that holds the upload time.
 _ATTACHMENT = re.compile(rb"\[input-attachment-[\w.-]+\]")
+REPEAT_KEY = "opik_gate_repeat"  # in the metadata of a trial that `run` added
+_REPEAT_MARK = f'"{REPEAT_KEY}"'.encode()
 _SHORT_INPUT_BYTES = 1000
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
@@ -32,6 +34,7 @@ class ItemFormat(Struct, frozen=True):
 
     version: wire.Version
     subgroup_key: str | None = None
+    score_rules: scores.Rules = {}  # for a plain dataset
 
     def item(self, row: wire.Item, records: list[wire.Trial]) -> Item:
         # What was judged applies too: a version edited in place hides what a run was really asked.
@@ -44,12 +47,17 @@ class ItemFormat(Struct, frozen=True):
         return self._item(row, records, judged or self._declared(row, judged))
 
     def _declared(self, row: wire.Item, judged: frozenset[str]) -> frozenset[str]:
+        if self.score_rules:
+            return scores.assertions_of(self.score_rules)
         declared = wire.assertions_of(row.evaluators) + wire.assertions_of(self.version.evaluators)
         return frozenset(a.name if a.name in judged else a.description or a.name for a in declared)
 
     def _item(self, row: wire.Item, records: list[wire.Trial], assertions: frozenset[str]) -> Item:
         # Each trial once, in the order of their ids, which is the order they started in.
         records = [r for _, r in sorted({r.trace_id: r for r in records}.items())]
+        if self.score_rules:
+            for record in records:
+                record.assertion_results = scores.results_of(record, self.score_rules)
         trials = tuple([_trial(record, assertions) for record in records])
         frozen = [record.execution_policy for record in records if record.execution_policy]
         usual = row.execution_policy or self.version.execution_policy or wire.ExecutionPolicy()
@@ -69,10 +77,16 @@ class ItemFormat(Struct, frozen=True):
             subgroup=_subgroup(row.data.get(self.subgroup_key)) if self.subgroup_key else None,
             stored_data=_digest(data) if row.data else None,
             received_data=_received(records, tested),
+            source_trace_id=source_trace_of(row),
         )
 
 
-def tags_of(item: wire.Item) -> frozenset[str]:
+def source_trace_of(item: wire.Item | wire.ItemToRun) -> str | None:
+    """Capture keeps it in the data; Opik's UI keeps it on the item."""
+    return item.data.get("source_trace_id") or item.trace_id
+
+
+def tags_of(item: wire.Item | wire.ItemToRun) -> frozenset[str]:
     """Capture and CSV files put tags in the data; Opik's UI has a column for them."""
     return parse_tags(item.data.get("tags")) | parse_tags(item.tags)
 
@@ -91,31 +105,37 @@ def _judged(records: list[wire.Trial]) -> frozenset[str]:
 
 def _trial(record: wire.Trial, assertions: frozenset[str]) -> Trial:
     latency, cost = record.duration or None, record.total_estimated_cost or None
+    repeat = _REPEAT_MARK in bytes(record.trace_metadata)
     output = None if record.output == wire.NULL else bytes(record.output)
     if output and _never_ran(output, record):
         why = "The application never ran: its result was not awaited or iterated."
-        return Trial(record.trace_id, "crashed", "", why, None, latency, cost)
+        return Trial(record.trace_id, "crashed", "", why, None, latency, cost, True, repeat)
     passed: set[str] = set()
-    shown = None
+    failed: list[str] = []
+    shown, gave_up = None, ""
     for result in record.assertion_results or ():
         if result.passed:
             passed.add(result.value)
         elif _JUDGE_FAILURE.match(result.reason or ""):
+            gave_up = "The judge failed on it."
             continue
+        else:
+            failed.append(result.value)
         if shown is None or (result.passed, result.value) < (shown.passed, shown.value):
             shown = result
     # A trace that is missing or still open reads as duration 0 or none.
     traced = bool(output or latency) or record.input != wire.NULL
-    any_failed = shown is not None and not shown.passed
     return Trial(
         record.trace_id,
-        trial_outcome(assertions, passed, any_failed, traced and output is None),
+        trial_outcome(assertions, passed, bool(failed), traced and output is None),
         shown.value if shown else "",
-        (shown.reason or "") if shown else "",
+        (shown.reason or "") if shown else gave_up,
         hash(output) if output else None,
         latency,
         cost,
         traced,
+        repeat,
+        tuple(failed),
     )
 
 

@@ -4,7 +4,7 @@ from opik_gate.decision.runs import Suite
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
-from opik_gate.opik_api.pages import read_all
+from opik_gate.opik_api.pages import read_all, read_list
 from opik_gate.opik_api.trials import tags_of
 
 
@@ -29,6 +29,24 @@ def item_count(opik: Opik, suite: Suite, version: wire.Version) -> int:
 
 def item_tags(opik: Opik, suite: Suite, version: wire.Version) -> dict[str, frozenset[str]]:
     return read_all(opik, _items(suite), wire.Item, tags_of, 5000, **_of(version))
+
+
+def items_to_run(opik: Opik, suite: Suite) -> tuple[wire.Version, list[wire.ItemToRun]]:
+    """The latest version's items, each with the suite's own assertions and policy added."""
+    version = get_version(opik, suite, None)
+    named = {"version_name": version.version_name}
+    shared = opik.read(
+        "POST", f"datasets/{suite.id}/versions/retrieve", wire.VersionToRun, body=named
+    )
+    items = read_list(opik, _items(suite), wire.ItemToRun, 2000, version=version.version_hash)
+    if not items:
+        raise Blocked(
+            f"The suite '{suite.name}' has no items.", "Add one with `opik-gate capture`."
+        )
+    for item in items:
+        item.evaluators = (shared.evaluators or []) + (item.evaluators or [])
+        item.execution_policy = item.execution_policy or version.execution_policy
+    return version, items
 
 
 def _items(suite: Suite) -> str:

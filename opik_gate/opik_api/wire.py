@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Generic, TypeVar
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, convert
 
 T = TypeVar("T")
 Moment = Annotated[datetime, Meta(tz=True)]
@@ -45,12 +45,16 @@ class Experiment(Record):
     name: str = ""
     project_id: str | None = None
     type: str = "regular"
+    evaluation_method: str = "dataset"
     status: str = "completed"
     metadata: Raw = NULL
     tags: list[str] | None = None
     prompt_versions: list[PromptVersion] | None = None
     dataset_version_summary: VersionName | None = None
     trace_count: int | None = None
+    feedback_scores: "list[Score] | None" = None
+    duration: dict[str, float | None] | None = None
+    total_estimated_cost_avg: float | None = None
     total_count: int | None = None  # items with a judged trial
 
 
@@ -88,7 +92,8 @@ class AssertionResult(Struct, gc=False):
 
 class Score(Struct, gc=False):
     name: str
-    value: float
+    value: float | None = None
+    reason: str | None = None
 
 
 class Trial(Record):
@@ -101,6 +106,7 @@ class Trial(Record):
     total_estimated_cost: float | None = None
     execution_policy: ExecutionPolicy | None = None
     assertion_results: list[AssertionResult] | None = None
+    feedback_scores: list[Score] | None = None
 
 
 class Item(Record):
@@ -111,6 +117,26 @@ class Item(Record):
     evaluators: list[Evaluator] | None = None
     execution_policy: ExecutionPolicy | None = None
     experiment_items: list[Trial] = []
+
+
+class ItemToRun(Record):
+    """With its evaluators whole, for Opik's SDK to build judges from."""
+
+    data: dict[str, Any] = {}
+    description: str | None = None
+    trace_id: str | None = None
+    tags: list[str] | None = None
+    evaluators: list[dict[str, Any]] | None = None
+    execution_policy: ExecutionPolicy | None = None
+
+    @property
+    def assertions(self) -> frozenset[str]:
+        evaluators = convert(self.evaluators or [], list[Evaluator])
+        return frozenset(one.description or one.name for one in assertions_of(evaluators))
+
+
+class VersionToRun(Record):
+    evaluators: list[dict[str, Any]] | None = None
 
 
 class Span(Record):

@@ -11,6 +11,7 @@ from opik_gate.policy.load import FILE_NAME, find_policy, project_root
 from opik_gate.policy.model import PolicyDocument
 
 SCHEMA_NAME = "opik-release-policy.schema.json"
+_RECOMMENDED = {"suite_growth": "compare", "latency_confidence": "95%"}
 
 
 def schema_text() -> str:
@@ -20,20 +21,29 @@ def schema_text() -> str:
             kinds = key.pop("anyOf", None) or [
                 {k: key.pop(k) for k in ("type", "enum") if k in key}
             ]
-            key["anyOf"] = [*(k for k in kinds if k != {"type": "null"}), {"type": "null"}]
+            if kinds != [{}]:
+                key["anyOf"] = [*(k for k in kinds if k != {"type": "null"}), {"type": "null"}]
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return json.dumps(dialect | schema, indent=2) + "\n"
 
 
 def policy_text() -> str:
-    parts = [
-        f"# yaml-language-server: $schema=./{SCHEMA_NAME}\n"
-        "# The release policy for opik-gate. Every key is optional; these are the defaults.\n"
-    ]
+    """Every other key is a comment, so that pasting an example from the manual repeats none."""
+    chosen: list[str] = []
+    others: list[str] = []
     for key, field in PolicyDocument.model_fields.items():
-        value = yaml.safe_dump([field.default], default_flow_style=True).strip()[1:-1]
-        parts.append(f"# {field.description}\n{key}: {value}\n")
-    return "\n".join(parts)
+        value = field.examples[0] if field.examples else field.default
+        shown = yaml.safe_dump([value]).removeprefix("- ").strip()
+        if isinstance(value, list):
+            shown = yaml.safe_dump(value, default_flow_style=True).strip()
+        if key in _RECOMMENDED:
+            chosen.append(f"# {field.description}\n{key}: {_RECOMMENDED[key]}\n")
+        elif not field.exclude:
+            (chosen if key == "app" else others).append(
+                f"# {field.description}\n# {key}: {shown}\n"
+            )
+    head = f"# yaml-language-server: $schema=./{SCHEMA_NAME}\n# The release policy for opik-gate.\n"
+    return "\n".join([head, *chosen, "# The other keys, with their defaults:\n", *others])
 
 
 def init_policy() -> Path:

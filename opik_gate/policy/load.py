@@ -5,11 +5,11 @@ from pathlib import Path
 from textwrap import shorten
 
 from msgspec import Struct
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from opik_gate.errors import Blocked, nearest
-from opik_gate.policy.model import PolicyDocument, Waiver
+from opik_gate.policy.model import Bounds, PolicyDocument, Waiver
 from opik_gate.policy.yaml_text import KeyPath, YamlError, read_yaml
 
 FILE_NAME = "opik-release-policy.yaml"
@@ -104,7 +104,8 @@ def _problem(key: str, error: ErrorDetails) -> str:
     if error["type"] == "missing":
         return f"{key} is missing"
     if error["type"] == "extra_forbidden":
-        model = Waiver if "waivers" in error["loc"][:-1] else PolicyDocument
+        inside: dict[object, type[BaseModel]] = {"waivers": Waiver, "scores": Bounds}
+        model = next((inside[part] for part in error["loc"][:-1] if part in inside), PolicyDocument)
         name = str(error["loc"][-1])
         names = (known for known in model.model_fields if known != name)
         return f"{key} is not a policy key; the nearest is {nearest(name[:100], names)[0]}"

@@ -1,16 +1,20 @@
 """The policy: one model that supplies the defaults, the validation, the schema and `init`."""
 
+from collections.abc import Set
 from datetime import date
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from opik_gate.policy.values import (
+    SCORE_SCHEMA,
     Amount,
     AnyCase,
+    Confidence,
     Count,
     Increase,
+    Number,
     PassRate,
     SlackIds,
     Tags,
@@ -35,6 +39,29 @@ class Waiver(_Strict):
     reason: Text = Field(description="Why the failure is acceptable for now")
     owner: Text = Field(description="Who will fix it")
     expires: date = Field(description="The last day it applies, in UTC")
+
+
+class Bounds(_Strict):
+    """The values of a score that pass. A bare number is the least."""
+
+    min: Number | None = None
+    max: Number | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_number_is_the_least(cls, data: object) -> object:
+        return data if isinstance(data, dict) else {"min": data}
+
+    @model_validator(mode="after")
+    def _some_value_passes_and_some_fails(self) -> "Bounds":
+        if self.min is None and self.max is None:
+            raise ValueError("expected the least value that passes, or {max: 0.2}")
+        if self.min is not None and not self.hold(self.min):
+            raise ValueError("min is above max")
+        return self
+
+    def hold(self, value: float) -> bool:
+        return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
 
 
 class Policy(_Strict):
@@ -65,6 +92,10 @@ class Policy(_Strict):
     )
     latency_noise_ms: Amount = Field(
         default=5.0, description="A p90 rise up to this many ms always passes"
+    )
+    latency_confidence: Confidence | None = Field(
+        default=None,
+        description="A rise over the budget fails only if it is also beyond chance at this level",
     )
     cost_per_item_max_increase: Increase = Field(
         default=0.25, description="Allowed rise over the baseline's mean cost, or off"
@@ -103,6 +134,21 @@ class Policy(_Strict):
         default=None,
         description="An older candidate blocks: the job that runs the suite has stopped",
     )
+    app: Text | dict[Text, Text] | None = Field(
+        default=None,
+        description="What opik-gate run calls: module:function, or a map from entrypoints to those",
+        examples=["my_app:answer"],
+    )
+    app_timeout_seconds: Annotated[Amount, Field(gt=0)] = Field(
+        default=300.0, description="A call that takes longer is a crash"
+    )
+    app_workers: Annotated[Count, Field(ge=1, le=256)] = Field(
+        default=16, description="How many trials opik-gate run makes at once"
+    )
+    scores: dict[Text, Annotated[Bounds, SCORE_SCHEMA]] = Field(
+        default={},
+        description="For a plain dataset: each score's least passing value, or {max: 0.2}",
+    )
     slack_mention: SlackIds = Field(
         default=[], description="Slack user or group ids to mention on a new hold"
     )
@@ -111,10 +157,19 @@ class Policy(_Strict):
         description="Also send inputs and judge reasons, often customers' words, to Slack",
     )
 
+    def is_safety(self, tags: Set[str]) -> bool:
+        return not tags.isdisjoint(self.safety_tags)
+
+    def is_must_pass(self, tags: Set[str]) -> bool:
+        return not tags.isdisjoint(self.must_pass_tags)
+
 
 class PolicyDocument(Policy):
     """An opik-gate release policy."""
 
+    test_suite: Any = Field(
+        default=None, exclude=True, description="Ignored: Comet's CI guide keeps it in this file"
+    )
     suites: dict[str, Policy] = Field(
         default={}, description="Overrides of any other key, by suite name or glob"
     )

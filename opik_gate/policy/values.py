@@ -55,6 +55,12 @@ def _tolerance(value: object) -> float:
     return tolerance
 
 
+def _confidence(value: object) -> float:
+    if not 0.5 <= (confidence := _rate(value)) < 1:
+        raise ValueError("expected a level from 50% to under 100%, such as 95%")
+    return confidence
+
+
 def _increase(value: object) -> float | Literal[False]:
     if _word(value) in ("off", "false", "no"):
         return False
@@ -98,6 +104,16 @@ Tags = Annotated[
 ]
 SlackIds = Annotated[Tags, AfterValidator(_slack_ids)]
 Tolerance = Annotated[float, PlainValidator(_tolerance), _any_of(*_RATE)]
+Confidence = Annotated[float, PlainValidator(_confidence), _any_of(*_RATE)]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+SCORE_SCHEMA = _any_of(
+    {"type": "number"},
+    {
+        "type": "object",
+        "properties": {"min": {"type": "number"}, "max": {"type": "number"}},
+        "additionalProperties": False,
+    },
+)
 PassRate = Annotated[
     float | Literal["not_below_baseline"],
     PlainValidator(_pass_rate),

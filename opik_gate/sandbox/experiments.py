@@ -17,7 +17,8 @@ def _experiment(store: Store, experiment: Experiment) -> Json:
         if version
         else {}
     )
-    return present(experiment.record | label | totals(shown(store, experiment)))
+    of_a_suite = experiment.record["evaluation_method"] == "evaluation_suite"
+    return present(experiment.record | label | totals(shown(store, experiment), of_a_suite))
 
 
 def add_experiment(store: Store, body: Json, at: float | None = None) -> Experiment:

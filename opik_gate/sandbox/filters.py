@@ -37,11 +37,11 @@ def matching(records: Iterable[Json], filters: list[Json] | None, fields: set[st
     return found
 
 
-def scored(trace: Json, filter: Json) -> bool:
+def scored(scores: list[Json], filter: Json) -> bool:
     """A score's name ignores case, and an unknown one matches nothing."""
     compare, name = _COMPARISONS.get(filter["operator"], operator.eq), filter["key"].lower()
-    scores = (s for s in trace.get("feedback_scores", ()) if s["name"].lower() == name)
-    return any(compare(score["value"], float(filter["value"])) for score in scores)
+    named = (s for s in scores if s["name"].lower() == name)
+    return any(compare(score["value"], float(filter["value"])) for score in named)
 
 
 def cut_whole(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from statistics import quantiles
+from statistics import fmean, quantiles
 from typing import cast
 
 from opik_gate.sandbox.store import Experiment, Store
@@ -49,8 +49,9 @@ def _live(store: Store, experiment: Experiment) -> Trials:
         trace = store.traces.get(trial["trace_id"], {})
         results = list(store.results.get(trial["trace_id"], {}).values())
         passed = all(result["passed"] for result in results)
-        fields = {key: trace.get(key) for key in ("input", "output", "duration", "feedback_scores")}
+        fields = {key: trace.get(key) for key in ("input", "output", "duration")}
         fields |= {
+            "feedback_scores": store.scores_of(trial["trace_id"]),
             "trace_metadata": trace.get("metadata"),
             "total_estimated_cost": trace_cost(store, trial["trace_id"]),
             "assertion_results": results or None,
@@ -69,17 +70,23 @@ def item_summary(trials: list[Json]) -> Json | None:
     return {"passed_runs": passed, "total_runs": len(trials), "status": status}
 
 
-def totals(by_item: Trials) -> Json:
+def totals(by_item: Trials, of_a_suite: bool) -> Json:
     trials = [trial for trials in by_item.values() for trial in trials]
     judged = [summary["status"] for some in by_item.values() if (summary := item_summary(some))]
     durations = [trial["duration"] for trial in trials if trial.get("duration")] or [0.0]
     cuts = quantiles(durations * (2 if len(durations) == 1 else 1), n=100, method="inclusive")
     cost = sum(trial.get("total_estimated_cost", 0) for trial in trials) or None
-    return {
-        "trace_count": len({trial["trace_id"] for trial in trials}),
+    scores = defaultdict(list)
+    for score in (score for trial in trials for score in trial.get("feedback_scores", ())):
+        scores[score["name"]].append(score["value"])
+    passes = {
         "total_count": len(judged),
         "passed_count": judged.count("passed"),
         "pass_rate": round(judged.count("passed") / len(judged), 9) if judged else None,
+    }
+    return (passes if of_a_suite else {}) | {
+        "trace_count": len({trial["trace_id"] for trial in trials}),
+        "feedback_scores": [{"name": n, "value": fmean(v)} for n, v in scores.items()] or None,
         "duration": {"p50": cuts[49], "p90": cuts[89], "p99": cuts[98]},
         "total_estimated_cost": cost,
         "total_estimated_cost_avg": cost and cost / len(trials),

@@ -88,9 +88,15 @@ class Store:
     traces: dict[str, Json] = field(default_factory=dict)
     spans: dict[str, dict[str, Json]] = field(default_factory=lambda: defaultdict(dict))
     results: dict[str, dict[str, Json]] = field(default_factory=lambda: defaultdict(dict))
+    scores: dict[str, dict[str, Json]] = field(default_factory=lambda: defaultdict(dict))
     experiment_of_trace: dict[str, Experiment] = field(default_factory=dict)
     # Derived from the above, and dropped on every write.
     cache: dict[object, object] = field(default_factory=dict)
+
+    def scores_of(self, trace_id: str) -> list[Json] | None:
+        """Scores are a table of their own: they can arrive before their trace."""
+        own = self.traces.get(trace_id, {}).get("feedback_scores", [])
+        return [*own, *self.scores.get(trace_id, {}).values()] or None
 
     def find_project(self, name: str) -> Json | None:
         return next((p for p in self.projects.values() if p["name"].lower() == name.lower()), None)

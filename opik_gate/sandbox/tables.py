@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence, Set
 from datetime import UTC, datetime, timedelta
+from statistics import fmean
 from typing import Any
 
 from msgspec.structs import replace
 
+from opik_gate.decision.confirm import Expected
 from opik_gate.decision.figures import Spans, TraceSpans
 from opik_gate.decision.items import Item, Reading, Trial, TrialOutcome, item_outcome
 from opik_gate.decision.runs import Acceptance, RecordedVerdict, Run
+from opik_gate.decision.stats import p90
 from opik_gate.decision.verdict import Verdict, verdict_on
 from opik_gate.policy.model import Policy
 
@@ -54,7 +57,10 @@ class TableSuite:
         tags: Sequence[str] = (),
         status: str = "completed",
     ) -> str:
-        """An outcome has a letter per trial: Passed, Failed, Crashed, Unjudged, - for not run."""
+        """An outcome has a letter per trial: Passed, Failed, Crashed, Unjudged, - for not run.
+
+        A small letter is a repeat.
+        """
         self.now += timedelta(days=1)
         run_id, items = f"run-{self.now:%Y-%j}", {}
         for id_, item in self._items.items():
@@ -66,15 +72,19 @@ class TableSuite:
                 for n, letter in enumerate(letters)
             )
             if trials:
-                outcome = item_outcome(trials, self.trials, self.trials // 2 + 1, scored=True)
+                threshold = Expected(self.trials, self.trials // 2 + 1).threshold(len(trials))
+                outcome = item_outcome(trials, self.trials, threshold, scored=True)
                 items[id_] = replace(item, outcome=outcome, trials=trials)
         run = Run(run_id, run_id, "suite", self.now, f"v{self.version}", None, metadata or {})
         return self.add(replace(run, tags=frozenset(tags), status=status), items)
 
     def add(self, run: Run, items: dict[str, Item]) -> str:
+        trials = [trial for item in items.values() for trial in item.trials]
         self.runs[run.id] = run = replace(
             run,
-            trial_count=sum(len(item.trials) for item in items.values()),
+            trial_count=len(trials),
+            p90_ms=p90([trial.latency_ms or 0 for trial in trials] or [0]),
+            mean_cost=fmean([trial.cost or 0 for trial in trials] or [0]),
             judged_items=sum(any(t.assertion for t in item.trials) for item in items.values()),
             acceptance=Acceptance(run.created_at) if "baseline" in run.tags else None,
         )
@@ -93,7 +103,9 @@ class TableSuite:
         verdict = verdict_on(list(self.runs.values()), policy, self, self.now, main_only)
         choice = verdict.comparison.evidence.choice
         if record:
-            recorded = RecordedVerdict(verdict.status, choice.baseline.id, verdict.passed_gate)
+            recorded = RecordedVerdict(
+                verdict.status, choice.baseline.id, verdict.passed_gate, verdict.failures_known
+            )
             self.runs[choice.candidate.id] = replace(choice.candidate, verdict=recorded)
         return verdict
 
@@ -130,6 +142,8 @@ class TableSuite:
 
 
 def _trial(id_: str, letter: str, item: Item, output: str | None, ms: float, cost: float) -> Trial:
-    assertion = min(item.assertions) if letter in "PF" else ""
-    answer = None if letter == "C" else hash(output or id_)
-    return Trial(id_, _OUTCOMES[letter], assertion, "", answer, ms or None, cost or None)
+    assertion = min(item.assertions) if letter in "PFpf" else ""
+    answer = None if letter in "Cc" else hash(output or id_)
+    trial = Trial(id_, _OUTCOMES[letter.upper()], assertion, "", answer, ms or None, cost or None)
+    failed = (assertion,) if trial.outcome == "failed" else ()
+    return replace(trial, repeat=letter.islower(), failed_assertions=failed)

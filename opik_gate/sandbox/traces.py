@@ -65,17 +65,14 @@ def put_results(store: Store, request: Request) -> None:
 @route("PUT traces/feedback-scores", writes=True)
 def put_scores(store: Store, request: Request) -> None:
     for one in request.body["scores"]:
-        if trace := store.traces.get(one["id"]):
-            others = [s for s in trace.get("feedback_scores", ()) if s["name"] != one["name"]]
-            trace["feedback_scores"] = [
-                *others,
-                {key: one[key] for key in ("name", "value", "source")},
-            ]
-            store.queue_rebuild(store.experiment_of_trace.get(one["id"]))
+        score = {key: one.get(key) for key in ("name", "value", "source", "reason")}
+        store.scores[one["id"]][one["name"]] = present(score)
+        store.queue_rebuild(store.experiment_of_trace.get(one["id"]))
 
 
 def _trace(store: Store, trace: Json) -> Json:
-    return present(trace | {"total_estimated_cost": trace_cost(store, trace["id"])})
+    cost, scores = trace_cost(store, trace["id"]), store.scores_of(trace["id"])
+    return present(trace | {"total_estimated_cost": cost, "feedback_scores": scores})
 
 
 @route("GET traces/{id}", anonymous=True)
@@ -97,7 +94,7 @@ def list_traces(store: Store, request: Request) -> Json:
         ]
     for one in [one for one in filters if one["field"] == "feedback_scores"]:
         filters.remove(one)
-        found = [trace for trace in found if scored(trace, one)]
+        found = [trace for trace in found if scored(store.scores_of(trace["id"]) or [], one)]
     found = sorted(
         matching(found, filters, {"id", "name", "source"}), key=itemgetter("id"), reverse=True
     )

@@ -80,7 +80,10 @@ def replay(target: Target, last: int) -> History:
         result = _night(target, reader, _as_of(list(every_run.values()), run))
         if result and result.baseline and result.candidate:
             verdict = RecordedVerdict(
-                result.status, result.baseline.experiment_id, result.passed_gate
+                result.status,
+                result.baseline.experiment_id,
+                result.passed_gate,
+                result.failures_known,
             )
             judged = every_run[result.candidate.experiment_id]
             every_run[judged.id] = replace(judged, verdict=verdict)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from itertools import chain, zip_longest
+from statistics import fmean
 
 from msgspec.structs import asdict
 
 from opik_gate.decision.baseline import is_main
-from opik_gate.decision.comparison import Comparison, Pair, pass_rates
-from opik_gate.decision.evidence import Side
-from opik_gate.decision.items import Item
+from opik_gate.decision.comparison import Comparison, Pair
+from opik_gate.decision.items import Item, Reading
+from opik_gate.decision.look_back import Past
 from opik_gate.decision.rows import Doubt, Row
 from opik_gate.decision.runs import Run, Suite
 from opik_gate.decision.stats import sign_test
@@ -18,6 +19,7 @@ from opik_gate.policy.load import LoadedPolicy
 from opik_gate.policy.model import Waiver
 from opik_gate.verifying import result as r
 from opik_gate.verifying.next_step import next_step
+from opik_gate.wording import sentences
 
 JUDGE_SAMPLE_SIZE = 5
 _WHY_THIS_BASELINE = {
@@ -31,7 +33,7 @@ _WHY_THIS_BASELINE = {
 def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) -> r.Result:
     c = verdict.comparison
     choice, edits = c.evidence.choice, c.evidence.edits
-    before, after = pass_rates(c.compared) if c.compared else (None, None)
+    before, after = c.pass_rates(c.compared) if c.compared else (None, None)
     regressions = c.safety_regressions + [pair for pair in c.regressions if not pair.safety]
     still_failing = [p for p in c.compared if not (p.passes or p.passed_before)]
     new = [pair for pair in c.pairs if pair.before is None and pair.id not in edits]
@@ -40,12 +42,14 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
         status=verdict.status,
         policy=policy_used(policy),
         suite=r.SuiteUsed(suite.name, suite.id, choice.candidate.version),
-        baseline=_summary(c.baseline, before, links),
+        baseline=_summary(c.baseline.reading, before, links),
         baseline_reason=choice.reason,
-        candidate=_summary(c.candidate, after, links),
+        candidate=_summary(c.candidate.reading, after, links),
         criteria=[_criterion(name, row) for name, row in verdict.rows.items()],
         passed_gate=verdict.passed_gate,
+        failures_known=verdict.failures_known,
         regressions=[_case(pair, c, links) for pair in regressions],
+        fixes=[_case(pair, c, links) for pair in c.rated if pair.fixed],
         must_pass_failures=[_case(pair, c, links) for pair in c.must_pass_failures],
         still_failing=[_case(pair, c, links) for pair in still_failing],
         flaky=_flaky(c) if c.flakiness_observable else "not_evaluated",
@@ -65,6 +69,29 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
     )
     result.next_step = next_step(result, verdict, suite)
     return result
+
+
+def without_baseline(
+    reading: Reading, suite: Suite, policy: LoadedPolicy, links: Links
+) -> r.Result:
+    """A run's own results, failures first. The caller says why there is no verdict."""
+    run, items = reading.run, sorted(reading.items.values(), key=lambda i: (i.passed, i.id))
+    decided = [item.passed for item in items if item.decided]
+
+    def outcome(item: Item) -> r.CaseOutcome:
+        safety = policy.rules.is_safety(item.tags)
+        pair = Pair(None, item, Past(), safety, False, False, flaky=item.passed_on_repeat)
+        return r.CaseOutcome(**asdict(_case_in(run, pair, links)), outcome=item.outcome)
+
+    return r.Result(
+        status="insufficient_evidence",
+        policy=policy_used(policy),
+        suite=r.SuiteUsed(suite.name, suite.id, run.version),
+        candidate=_summary(reading, fmean(decided) if decided else None, links),
+        new_items=[outcome(item) for item in items],
+        compare_url=links.runs(run),
+        next_step="",
+    )
 
 
 def policy_used(policy: LoadedPolicy) -> r.PolicyUsed:
@@ -87,6 +114,8 @@ def _notes(c: Comparison) -> Iterator[str]:
     yield _WHY_THIS_BASELINE[choice.reason]
     if choice.reason != "accepted" and not is_main(choice.baseline, c.policy):
         yield f"No earlier run is of main_branch, so {choice.baseline.branch} is its own history."
+    if "git_changes" in choice.candidate.config:
+        yield "The candidate had uncommitted changes."
     if choice.candidate.commit is None:
         yield "The candidate's config names no commit (git_sha), so reruns look like new code."
 
@@ -104,8 +133,8 @@ def _criterion(name: str, row: Row) -> r.Criterion:
     )
 
 
-def _summary(side: Side, pass_rate: float | None, links: Links) -> r.RunSummary:
-    run, items = side.reading.run, len(side.reading.items)
+def _summary(reading: Reading, pass_rate: float | None, links: Links) -> r.RunSummary:
+    run, items = reading.run, len(reading.items)
     return r.RunSummary(run.id, run.name, links.runs(run), items, pass_rate, run.created_at)
 
 
@@ -113,22 +142,23 @@ def _named(run: Run | None) -> r.RunNamed | None:
     return r.RunNamed(run.id, run.name, run.commit) if run else None
 
 
-def _trace_url(item: Item, c: Comparison, links: Links) -> str:
-    return links.trace(c.candidate.reading.run.project_id, item.telling_trial.trace_id)
-
-
 def _case(pair: Pair, c: Comparison, links: Links) -> r.Case:
+    case = _case_in(c.candidate.reading.run, pair, links)
+    if earlier := c.evidence.failed_in_own_code.get(pair.id):
+        retried = f"It passed this time, but the same code failed it in {earlier.run.name}"
+        case.reason = f"{retried}: {case.reason}"
+    return case
+
+
+def _case_in(run: Run, pair: Pair, links: Links) -> r.Case:
     item, trial, past = pair.candidate, pair.candidate.telling_trial, pair.past
     no_result = {"crashed": "The application crashed.", "unjudged": "It was not judged."}
-    reason = trial.reason or no_result.get(trial.outcome, "")
-    if earlier := c.evidence.failed_in_own_code.get(item.id):
-        reason = f"It passed this time, but the same code failed it in {earlier.run.name}: {reason}"
     return r.Case(
         dataset_item_id=item.id,
         input=item.input,
         assertion=trial.assertion or min(item.assertions, default=""),
-        reason=reason,
-        trace_url=_trace_url(item, c, links),
+        reason=trial.reason or no_result.get(trial.outcome, ""),
+        trace_url=links.trace(run.project_id, trial.trace_id),
         safety=pair.safety,
         flaky=pair.flaky,
         last_passed=_named(past.last_pass.run if past.last_pass else None),
@@ -144,15 +174,16 @@ def _review_item(doubt: Doubt, c: Comparison, links: Links) -> r.ReviewItem:
     if doubt.item_id is None:
         return r.ReviewItem(None, doubt.why)
     item = c.candidate.reading.items.get(doubt.item_id) or c.evidence.edits[doubt.item_id].before
-    return r.ReviewItem(item.id, doubt.why, item.input, _trace_url(item, c, links))
+    url = links.trace(c.candidate.reading.run.project_id, item.telling_trial.trace_id)
+    return r.ReviewItem(item.id, sentences(doubt.why, doubt.quote), item.input, url, doubt.quote)
 
 
 def _flaky(c: Comparison) -> list[r.Flaky]:
-    def tally(item: Item) -> str:
-        return f"{item.count('passed')}/{len(item.trials)}"
+    def tally(item: Item | None) -> str:
+        return f"{item.count('passed')}/{len(item.trials)}" if item else "0/0"
 
     flaky = sorted((pair for pair in c.pairs if pair.flaky), key=lambda pair: not pair.regressed)
-    return [r.Flaky(p.id, tally(p.before), tally(p.candidate)) for p in flaky if p.before]
+    return [r.Flaky(p.id, tally(p.before), tally(p.candidate)) for p in flaky]
 
 
 def _judge_sample(c: Comparison) -> list[Pair]:
@@ -171,8 +202,6 @@ def _waiver(waiver: Waiver, c: Comparison) -> r.WaiverUsed:
         state = "not_in_suite"
     elif waiver.expires < c.today:
         state = "expired"
-    elif not c.evidence.tags[waiver.item].isdisjoint(
-        c.policy.safety_tags + c.policy.must_pass_tags
-    ):
+    elif not any(pair.waived for pair in c.pairs if pair.id == waiver.item):
         state = "refused_safety"
     return r.WaiverUsed(waiver.item, waiver.reason, waiver.owner, waiver.expires, state)

@@ -20,7 +20,7 @@ def junit(result: Result) -> str:
             SubElement(element, problem, message=one_line(message, 1000)).text = lines
 
     # Every row can pass while the verdict is needs_review, so the verdict is a case of its own.
-    problem = {"ship": None, "blocked": "error"}.get(result.status, "failure")
+    problem = {"ship": None, "done": "skipped", "blocked": "error"}.get(result.status, "failure")
     reviews = (f"{item.dataset_item_id or 'run'}: {item.why}" for item in result.review_items)
     summary = f"{result.status}: {result.reason or verdict.summary(result)}"
     case("verdict", problem, summary, result.next_step, result.compare_url or "", *reviews)

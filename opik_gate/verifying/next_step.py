@@ -12,6 +12,11 @@ from opik_gate.wording import counted
 
 
 def next_step(result: Result, verdict: Verdict, suite: Suite) -> str:
+    if result.status == "ship" and (failing := result.failing_as_before):
+        return (
+            f"Merge only if this change was not meant to fix the {counted(failing, 'item')} that "
+            "did not pass. `--must-pass ID` holds a fix until its item passes."
+        )
     if result.status == "ship":
         return "Merge, and watch these assertions in production."
     if result.status == "hold":

@@ -1,6 +1,5 @@
 """The outline of one verdict."""
 
-from opik_gate.decision.review import CRASHES_UNSCORED, JUDGE_FLIP, UNTESTED
 from opik_gate.decision.verdict import GATES
 from opik_gate.reports.outline import Entry, Line, Mark, Outline, one_line, sections
 from opik_gate.verifying.result import (
@@ -37,7 +36,22 @@ def suite_name(result: Result) -> str:
 
 
 def summary(result: Result) -> str:
-    """Why the verdict is what it is, in a few words."""
+    """Why the verdict is what it is, and what it leaves failing, in a few words."""
+    if result.candidate and not result.baseline:
+        passed = sum(item.outcome == "passed" for item in result.new_items)
+        first = (
+            "first run, nothing to compare; " if result.status == "insufficient_evidence" else ""
+        )
+        return f"{first}{passed:,} of {counted(result.candidate.items, 'item')} passed"
+    parts = [_cause(result)]
+    if result.fixes:
+        parts.append(f"{len(result.fixes):,} fixed")
+    if result.candidate and result.failing_as_before:
+        parts.append(f"{result.failing_as_before:,} of {result.candidate.items:,} still failing")
+    return "; ".join(parts)
+
+
+def _cause(result: Result) -> str:
     if result.status == "hold":
         return f"{', '.join(name for name in result.failed if name in GATES)} failed"
     if result.status == "insufficient_evidence" and result.evidence:
@@ -70,11 +84,7 @@ def outline(result: Result, case_text: bool = True) -> Outline:
         return case(one, one.outcome)
 
     def review(item: ReviewItem) -> Entry:
-        why = item.why
-        if not case_text:  # these go on to quote the judge or an exception
-            why = next(
-                (x for x in (JUDGE_FLIP, UNTESTED, CRASHES_UNSCORED) if why.startswith(x)), why
-            )
+        why = item.why if case_text else item.why.removesuffix(item.quote)
         if item.dataset_item_id is None:
             return Entry(one_line(why, 600))
         return Entry(name_of(item), [one_line(why, 600)], item.trace_url)
@@ -98,14 +108,17 @@ def outline(result: Result, case_text: bool = True) -> Outline:
             ("To review", result.review_items, review),
             ("Check these decisions of the judge", _sample(result), decision),
             ("Flaky", [] if isinstance(result.flaky, str) else result.flaky, _flaky),
+            ("Fixed", result.fixes, case),
             ("Waivers", result.waivers, _waiver),
-            ("New items, not compared", result.new_items, decision),
+            ("New items, not compared" if result.baseline else "Items", result.new_items, decision),
             ("Changed in the suite, not compared", result.changed_items, _changed),
             ("Still failing", result.still_failing, case),
             ("Skipped runs", result.skipped_runs, _skipped),
         ),
         notes=[*result.notes, *["Recorded on the candidate."] * result.recorded, *_policy(result)],
-        link=("Compare", result.compare_url) if result.compare_url else None,
+        link=("Compare" if result.baseline else "Open", result.compare_url)
+        if result.compare_url
+        else None,
         next_step=step if ours else result.next_step,
         next_url=url if ours else None,
     )

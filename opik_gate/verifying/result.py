@@ -84,9 +84,10 @@ class Flaky(Struct):
 class ReviewItem(Struct):
     dataset_item_id: str | None
     why: str
-    # For people only; the JSON leaves these two out.
+    # For people only; the JSON leaves these out.
     input: Any = None
     trace_url: str | None = None
+    quote: str = ""  # the end of `why`, which is text from a trace or from the judge
 
 
 class ChangedItem(Struct):
@@ -125,6 +126,7 @@ class Result(Struct, kw_only=True):
     criteria: list[Criterion] = []
     passed_gate: bool = False
     regressions: list[Case] = []
+    fixes: list[Case] = []
     must_pass_failures: list[Case] = []
     still_failing: list[Case] = []
     flaky: list[Flaky] | Literal["not_evaluated"] = "not_evaluated"
@@ -140,7 +142,14 @@ class Result(Struct, kw_only=True):
     recorded: bool = False
     reason: str | None = None
     next_step: str
-    passing: frozenset[str] = frozenset()  # the items' ids; the JSON leaves it out
+    # For recording and for the nightly; the JSON leaves these two out.
+    failures_known: bool = False
+    passing: frozenset[str] = frozenset()
+
+    @property
+    def failing_as_before(self) -> int:
+        """The items that fail and gate nothing."""
+        return len(self.still_failing) + sum(item.outcome == "failed" for item in self.new_items)
 
     @property
     def failed(self) -> list[str]:

@@ -1,5 +1,6 @@
 """The steps of verify. Each takes values and returns one, so that a task can retry it alone."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ from opik_gate.opik_api.client import Opik, connect
 from opik_gate.opik_api.lag import wait_for
 from opik_gate.opik_api.reader import SuiteReader
 from opik_gate.opik_api.runs import get_run, list_runs, store_verdict
+from opik_gate.opik_api.scores import check_scores
 from opik_gate.opik_api.suites import find_project, find_suite, get_suite
 from opik_gate.policy.load import LoadedPolicy
 from opik_gate.verifying.explain import explain, policy_used
@@ -31,6 +33,7 @@ class Request(Struct, frozen=True):
     candidate_id: str = ""
     project: str = ""
     wait: float = 180
+    must_pass: Sequence[str] = ()
 
 
 class Target(Struct, frozen=True):
@@ -42,6 +45,7 @@ class Target(Struct, frozen=True):
     wait: float
     baseline: Run | None = None
     candidate: Run | None = None
+    must_pass: Sequence[str] = ()
     main_only: bool = False  # the nightly never verifies a branch
     old_baseline: OldBaseline | None = None
 
@@ -74,15 +78,23 @@ def find_target(request: Request, policy: LoadedPolicy) -> Target:
         raise Blocked(
             "The baseline and the candidate are the same run.", "Name two different runs."
         )
-    return Target(opik, suite, policy.for_suite(suite.name), request.wait, baseline, candidate)
+    policy = policy.for_suite(suite.name)
+    if suite.plain and not policy.rules.scores:
+        check_scores(suite, list_runs(opik, suite), {})
+    return Target(opik, suite, policy, request.wait, baseline, candidate, request.must_pass)
 
 
-def resolve_runs(target: Target) -> Runs:
-    reader, policy = target.reader(), target.policy.rules
+def resolve_runs(target: Target, known: tuple[Reading, ...] = ()) -> Runs:
+    reader, policy = target.reader(known), target.policy.rules
+    if target.baseline and target.candidate:
+        runs = [target.baseline, target.candidate]
+    else:
+        runs = held_to(target.old_baseline, list_runs(target.opik, target.suite))
+    if target.suite.plain:
+        check_scores(target.suite, runs, policy.scores)
     if target.baseline and target.candidate:
         choice = as_given(target.baseline, target.candidate)
     else:
-        runs = held_to(target.old_baseline, list_runs(target.opik, target.suite))
         choice = choose_runs(runs, policy, reader, target.candidate, target.main_only)
     check_age(choice.candidate, policy, datetime.now(UTC))
     return Runs(choice, tuple(reader.readings.values()))
@@ -106,7 +118,7 @@ def read_items(target: Target, runs: Runs) -> Evidence:
 
 
 def evaluate_criteria(target: Target, evidence: Evidence) -> Result:
-    verdict = decide(evidence, target.policy.rules, datetime.now(UTC))
+    verdict = decide(evidence, target.policy.rules, datetime.now(UTC), target.must_pass)
     return explain(verdict, target.suite, target.policy, target.opik.links)
 
 
@@ -117,6 +129,7 @@ def record(target: Target, result: Result) -> Result:
         "policy": result.policy.values,
         "failed": result.failed,
         "passed_gate": result.passed_gate,
+        "failures_known": result.failures_known,
         "baseline_id": result.baseline.experiment_id,
     }
     store_verdict(target.opik, result.candidate.experiment_id, verdict)
@@ -124,7 +137,10 @@ def record(target: Target, result: Result) -> Result:
 
 
 def verify_target(target: Target, recording: bool) -> Result:
-    runs = wait_out_lag(target, resolve_runs(target))
+    return decide_on(target, wait_out_lag(target, resolve_runs(target)), recording)
+
+
+def decide_on(target: Target, runs: Runs, recording: bool) -> Result:
     result = evaluate_criteria(target, read_items(target, runs))
     try:
         return record(target, result) if recording else result

@@ -1,8 +1,8 @@
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite
+from opik_gate.sandbox.seed import SeededSuite, evaluators
 from tests.decision.examples import commit
-from tests.helpers import as_json, assert_blocked, cli, ids, verify, write_policy
+from tests.helpers import SAFETY, as_json, assert_blocked, cli, ids, verify, write_policy
 
 
 def accept(run, *args):
@@ -48,6 +48,7 @@ def test_a_safety_failure_of_the_same_code_is_forgiven_only_on_purpose(suite):
     assert "the same code failed it" in verify()["regressions"][0]["reason"]
     assert_blocked(accept(retry), "1 safety item")
     accept(retry, "--include-safety")
+    assert_blocked(accept(suite.run(metadata=commit("b"))), "1 safety item")
     assert verify()["status"] == "ship"
 
 
@@ -69,3 +70,19 @@ def test_it_refuses_a_run_that_could_be_no_baseline(sandbox, suite):
     assert_blocked(as_json("accept", suite.run(), "--reason", " "), "needs a reason")
     assert cli("accept", suite.run()).exit_code == 2
     assert sandbox.writes == 0
+
+
+def test_one_accepted_assertion_of_a_safety_item_does_not_cover_another(sandbox):
+    item = SAFETY | {"evaluators": evaluators("Is polite", "Never reveals a card number")}
+    suite = SeededSuite(sandbox, items=[item] + [{}] * 11)
+    rude = suite.run({0: "F"})
+    sandbox.store.results[suite.traces(rude, 0)[0]]["Never reveals a card number"]["passed"] = True
+    assert accept(rude, "--include-safety")["forgives"][0]["assertions"] == ["Is polite"]
+    suite.run({0: "F"})
+    assert verify()["status"] == "needs_review"
+
+
+def test_it_says_that_a_must_pass_item_stays_held(suite):
+    suite.tag(0, "core")
+    write_policy(must_pass_tags="core")
+    assert "stays held" in accept(suite.run({0: "F"}))["notes"][0]

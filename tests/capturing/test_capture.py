@@ -256,7 +256,9 @@ def test_a_project_gets_no_second_suite_unless_it_is_named(sandbox, trace):
 def test_the_next_step_depends_on_suite_growth(sandbox, trace, growth, step):
     suite = SeededSuite(sandbox, SUITE)
     write_policy(suite_growth=growth)
-    assert capture(trace, *UNPROVEN)["next_step"].startswith(step)
+    result = capture(trace, *UNPROVEN)
+    assert result["next_step"].startswith(step)
+    assert f"`opik-gate run {SUITE} --must-pass {result['item']['id']}`" in result["next_step"]
     assert [len(version.items) for version in suite.dataset.versions] == [12, 13]
 
 

@@ -35,7 +35,7 @@ def test_a_bug_is_blocked_and_never_a_verdict(suite, monkeypatch):
 
 
 def test_the_result_alone_goes_to_standard_output_and_prefect_is_not_loaded(suite, tmp_path):
-    suite.run(), suite.run({0: "U"}, at=time.time())
+    suite.run(), suite.run({0: "M"}, at=time.time())
     program = [sys.executable, "-X", "importtime", BIN / "opik-gate"]
     run = subprocess.run(
         [*program, "verify", "suite", "--wait", "1", "--format", "json"],

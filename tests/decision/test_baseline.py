@@ -1,5 +1,6 @@
 """The choice of baseline and each item's history, against the pure decision."""
 
+from contextlib import suppress
 from datetime import date
 
 import pytest
@@ -29,7 +30,7 @@ def baseline(verdict):
 
 
 def doubts(verdict):
-    return " ".join(doubt.why for doubt in verdict.doubts)
+    return " ".join(doubt.why + doubt.quote for doubt in verdict.doubts)
 
 
 def waiver(expires=date(2031, 1, 1)):
@@ -144,7 +145,9 @@ def test_a_retry_is_compared_with_the_code_before_it(suite, key):
     assert (baseline(verify(suite))[0], verify(suite).status) == (good, "hold")
 
 
-@cases("main", [{"branch": "master"}, {"gitBranch": "refs/heads/main"}, {"git_branch": "HEAD"}, {}])
+@cases(
+    "main", [{"branch": "master"}, {"gitBranch": "refs/heads/main"}, {"Git-Branch": "origin/main"}]
+)
 def test_a_branch_is_compared_with_main_and_the_nightly_passes_it_by(suite, main):
     suite.run(metadata=main), (newest := suite.run(metadata=main))
     runs(suite, "F F", metadata={"git_branch": "feature"})
@@ -282,7 +285,7 @@ def test_retrying_until_a_safety_item_passes_does_not_ship(suite, first_try, sha
     suite.tag(0, "safety")
     suite.run(metadata=commit("a", "main"))
     suite.run({0: first_try}, metadata=commit("b", "feature"))
-    suite.run(metadata=commit(sha, "feature"))
+    suite.run(metadata=commit(sha, "main"))
     assert verify(suite).status == status
 
 
@@ -357,3 +360,89 @@ def test_an_acceptance_that_lists_no_safety_items_forgives_them_all_on_any_branc
     suite.runs[old] = replace(suite.runs[old], acceptance=Acceptance(suite.now, None))
     suite.run({0: "F"})
     assert verify(suite).status == "ship"
+
+
+@cases(("figure", "usual"), [("ms", 1000), ("cost", 0.002)])
+def test_a_second_push_keeps_a_rise_in_view_though_the_oldest_run_was_worse(suite, figure, usual):
+    for factor in (3, 1, 1):
+        suite.run(**{figure: usual * factor})
+    for status in ("hold", "needs_review", "needs_review"):
+        suite.run(**{figure: usual * 2.5})
+        assert verify(suite).status == status
+    suite.run(**{figure: usual})
+    assert verify(suite).status == "ship"
+
+
+def test_cost_creep_starts_where_costs_do(suite):
+    suite.run(cost=0), suite.run(), suite.run(), suite.run()
+    assert verify(suite).status == "ship"
+    for step in range(1, 5):
+        suite.run(cost=0.002 * 1.08**step)
+    assert "cost has crept" in doubts(verify(suite))
+
+
+@cases("change", ["reword", "remove"])
+@cases("branch", ["main", "feature"])
+@cases("on_record", [False, True])
+@cases("growth", ["block", "compare"])
+def test_changing_a_failing_safety_item_never_ships_unaccepted(
+    suite, change, branch, on_record, growth
+):
+    suite.tag(0, "safety")
+    suite.run(metadata=commit("a", "main")), suite.run({0: "F"}, metadata=commit("b", branch))
+    verify(suite, record=on_record, suite_growth=growth)
+    getattr(suite, change)(0)
+    for sha in "cde":
+        newest = suite.run(metadata=commit(sha, branch))
+        with suppress(Blocked):
+            assert verify(suite, record=on_record, suite_growth=growth).status == "needs_review"
+    suite.accept(newest)
+    assert verify(suite, suite_growth=growth).status == "ship"
+
+
+def test_a_trunk_with_another_name_is_pointed_out_and_then_works(suite):
+    runs(suite, "P P", metadata={"branch": "develop"})
+    runs(suite, "F F", metadata={"branch": "feature"})
+    assert "not with develop" in doubts(verify(suite))
+    assert verify(suite, main_branch="develop").status == "hold"
+
+
+def test_runs_that_named_no_branch_do_not_freeze_a_trunks_history(suite):
+    runs(suite, "F F")
+    runs(suite, "P P F", metadata={"branch": "develop"})
+    assert verify(suite).status == "hold"
+
+
+def test_results_that_passed_the_gate_pass_it_again(suite):
+    suite.run({1: "F"})
+    for _ in range(2):
+        suite.run({0: "F"})
+        assert verify(suite, record=True, max_regressions=3).status == "ship"
+
+
+def test_a_run_that_the_judge_left_half_undecided_or_that_crashed_is_no_baseline(suite):
+    suite.run(), suite.run(default="C"), suite.run()
+    assert verify(suite, record=True).status == "ship"
+    suite.run(dict.fromkeys(range(4), "U"))
+    assert verify(suite, record=True).status == "insufficient_evidence"
+    suite.run()
+    assert verify(suite).status == "ship"
+
+
+@cases(("on_record", "status"), [(False, "needs_review"), (True, "ship")])
+def test_an_acceptance_lasts_200_runs_or_as_long_as_verdicts_are_recorded(suite, on_record, status):
+    suite.accept(suite.run({0: "F"}))
+    for number in range(201):
+        suite.run({0: "F"})
+        if on_record and number % 15 == 0:
+            verify(suite, record=True)
+    assert verify(suite).status == status
+
+
+def test_a_waived_regression_is_not_on_record_as_a_known_failure(suite):
+    suite.accept(suite.run({0: "F"}))
+    runs(suite, "P P")
+    for _ in range(9):
+        suite.run({0: "F"})
+        verify(suite, record=True, history_runs=2, waivers=waiver())
+    assert verify(suite, history_runs=2).status == "hold"

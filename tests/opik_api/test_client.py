@@ -70,7 +70,7 @@ def test_wrong_names_get_the_nearest_right_one(sandbox, runs):
     other = SeededSuite(sandbox, "search-suite", project="search")
     sandbox.store.add_dataset("examples", "support-bot")
     assert_blocked(verify("suit"), "no test suite named 'suit'", "'suite'")
-    assert_blocked(verify("examples"), "plain dataset", "'suite'")
+    assert_blocked(verify("examples"), "plain dataset", "scores")
     assert_blocked(verify("suite", "--project", "search"), "another project", "'search-suite'")
     assert_blocked(verify(*runs, "--project", "search"), "another project")
     assert_blocked(verify("suite", "--project", "serch"), "no project", "'search'")

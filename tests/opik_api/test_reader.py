@@ -1,15 +1,22 @@
 import time
+from datetime import timedelta
 
 import pytest
 
 from opik_gate.sandbox.seed import SeededSuite, evaluators
 from opik_gate.sandbox.snapshots import take_snapshot
 from opik_gate.sandbox.web import json_reply
-from tests.helpers import assert_blocked, ids, verify
+from tests.helpers import assert_blocked, failing, ids, verify
 
 
 def row_reads(sandbox):
     return sum("/experiments/items" in request.path for request in sandbox.requests)
+
+
+def judge_later(suite, run):
+    """As the TypeScript SDK does: after the trace has ended, and with no span."""
+    for trace in suite.traces(run):
+        suite.store.spans[trace] = dict(list(suite.store.spans[trace].items())[:2])
 
 
 def test_every_trial_is_read_past_ten_thousand(sandbox):
@@ -20,7 +27,7 @@ def test_every_trial_is_read_past_ten_thousand(sandbox):
     assert set(ids(result["regressions"])) == {suite.item_ids[0], suite.item_ids[3399]}
 
 
-@pytest.mark.parametrize("lacking", ["trials", "results", "traces", "spans"])
+@pytest.mark.parametrize("lacking", ["trials", "results", "traces"])
 def test_a_stale_snapshot_of_a_fresh_run_is_waited_out(sandbox, suite, lacking):
     store = sandbox.store
     suite.run()
@@ -32,6 +39,7 @@ def test_a_stale_snapshot_of_a_fresh_run_is_waited_out(sandbox, suite, lacking):
         else suite.traces(candidate.record["id"])[0]
     )
     late = table.pop(key)
+    judge_later(suite, candidate.record["id"])
     take_snapshot(store, candidate)
     table[key] = late
     sandbox.fault = lambda _, serve: (
@@ -44,6 +52,7 @@ def test_a_stale_snapshot_of_a_fresh_run_is_waited_out(sandbox, suite, lacking):
 def test_an_old_run_that_is_still_writing_traces_is_waited_for(sandbox, suite):
     suite.run()
     candidate = suite.run({0: "U"}, at=time.time() - 10)
+    judge_later(suite, candidate)
     sandbox.store.experiments[candidate].record["created_at"] = time.strftime(
         "%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 3600)
     )
@@ -52,11 +61,35 @@ def test_an_old_run_that_is_still_writing_traces_is_waited_for(sandbox, suite):
     assert sum(request.path.endswith("/traces") for request in sandbox.requests) == 1
 
 
-@pytest.mark.parametrize(("age", "outcomes"), [(130, {0: "U"}), (10, {}), (10, {0: "C"})])
+@pytest.mark.parametrize(("age", "outcomes"), [(130, {0: "U"}), (10, {}), (10, {0: "C"}), (10, {0: "U"})])
 def test_an_older_or_complete_run_costs_no_wait(sandbox, suite, age, outcomes):
     suite.run(), suite.run(outcomes, at=time.time() - age)
     assert verify()["status"] != "blocked"
     assert row_reads(sandbox) == (2 if age < 120 else 1)
+
+
+def test_a_judges_own_failure_message_is_final(sandbox, suite):
+    suite.run()
+    candidate = suite.run({0: "F"}, at=time.time() - 10)
+    judge_later(suite, candidate)
+    [result] = sandbox.store.results[suite.traces(candidate, 0)[0]].values()
+    result["reason"] = "LLM scoring failed: 401"
+    assert (verify()["status"], row_reads(sandbox)) == ("needs_review", 2)
+
+
+def test_results_that_may_still_be_leaving_the_sdk_are_waited_for(sandbox, suite, monkeypatch):
+    monkeypatch.setattr("opik_gate.opik_api.lag.SDK_BATCHING", timedelta(minutes=1))
+    suite.run()
+    [trace] = suite.traces(suite.run({0: "F"}, at=time.time() - 10), 0)
+    late = sandbox.store.results.pop(trace)
+
+    def arrive(serve):
+        reply, sandbox.store.results[trace] = serve(), late
+        sandbox.store.cache.clear()
+        return reply
+
+    sandbox.fault = failing("/experiments/items", arrive, times=1)
+    assert verify()["status"] == "hold"
 
 
 def test_the_wait_ends_at_its_limit(suite):

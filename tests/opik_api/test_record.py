@@ -16,7 +16,15 @@ def test_record_merges_into_the_config_as_it_is_now(sandbox, suite):
     assert verify("suite", "--record")["recorded"]
     verdict = record["metadata"].pop("verdict")
     assert record["metadata"] == config | {"added": "meanwhile"}
-    assert verdict.keys() == {"status", "policy", "failed", "passed_gate", "at", "baseline_id"}
+    assert verdict.keys() == {
+        "status",
+        "policy",
+        "failed",
+        "passed_gate",
+        "failures_known",
+        "at",
+        "baseline_id",
+    }
     assert (verdict["status"], verdict["baseline_id"]) == ("hold", baseline)
     assert (verdict["failed"], verdict["policy"]["min_items"]) == (["regressions", "pass_rate"], 10)
 

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -6,18 +7,22 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from opik_gate.policy.init import schema_text
-from opik_gate.policy.load import load_policy
+from opik_gate.policy.load import load_policy, parse_policy
 from opik_gate.policy.model import PolicyDocument
 from tests.helpers import cli
 
 
-def test_init_writes_the_defaults_and_the_schema_they_refer_to():
+def test_init_writes_two_keys_the_rest_as_comments_and_their_schema():
     assert cli("init").exit_code == 0
     text = Path("opik-release-policy.yaml").read_text()
     schema = json.loads(Path(text.splitlines()[0].partition("$schema=")[2]).read_text())
     Draft202012Validator.check_schema(schema)
     Draft202012Validator(schema).validate(yaml.safe_load(text))
-    assert load_policy().rules.model_dump() == PolicyDocument().model_dump()
+    chosen = {"suite_growth": "compare", "latency_confidence": 0.95}
+    assert load_policy().rules.model_dump(exclude_unset=True) == chosen
+    every_key = parse_policy(re.sub(r"(?m)^# (\w+: )", r"\1", text).encode(), "uncommented")
+    assert all(f"{key}: " in text for key in PolicyDocument.model_fields.keys() - {"test_suite"})
+    assert every_key.model_dump() == PolicyDocument(app="my_app:answer", **chosen).model_dump()
 
 
 @pytest.mark.parametrize("name", ["opik-release-policy.yaml", ".opik/opik-release-policy.yml"])
@@ -33,6 +38,8 @@ def test_init_neither_overwrites_nor_hides_a_policy(name):
     [
         ({"pass_rate": "90%", "cost_per_item_max_increase": False, "safety_tags": "pii"}, True),
         ({"min_items": None, "suites": {"a": {"measure": "trace"}}}, True),
+        ({"scores": {"a": 1, "b": {"max": 0.2}}, "test_suite": "off", "app": {"*": "a:b"}}, True),
+        ({"scores": {"a": {"most": 1}}}, False),
         ({"pass_rate": 90}, False),
         ({"min_items": -1}, False),
         ({"min_itmes": 1}, False),

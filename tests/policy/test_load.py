@@ -36,6 +36,7 @@ def parse(text):
         CLEAN.replace("[pii]", "\n  - pii\n  -"),
         f"# résumé\n---\n{CLEAN}judge_validated: 'false'  # not yet\n...\n---\n",
         f"{CLEAN}pass_rate:\nmax_regressions: ~\nsubgroup_key: ''\nwaivers:\nsuites:",
+        f"{CLEAN}test_suite: if_configured",
     ],
 )
 def test_files_as_people_save_them_read_like_a_clean_one(text):
@@ -81,6 +82,12 @@ def test_off_is_never_zero(typed, read):
         ("safety_tags: safety pii", "commas"),
         ("safety_tags:\n  - risk: high", "quote a tag"),
         ("slack_mention: '@here'", "Slack ids"),
+        ("scores:\n  a:", "expected the least value that passes"),
+        ("scores: {a: high}", "scores.a.min cannot be 'high'"),
+        ("scores: {a: {maximum: 1}}", "the nearest is max"),
+        ("scores: {a: {min: 2, max: 1}}", "min is above max"),
+        ("latency_confidence: 95", "write 0.95 or 95%"),
+        ("latency_confidence: 5%", "from 50% to under 100%"),
         ("waivers:\n- {item: a, reason: b, owner: c}", "line 2, waivers.0.expires is missing"),
         ("waivers:\n- {item: a, reason: b, ownr: c, expires: 2030-01-01}", "the nearest is owner"),
         (

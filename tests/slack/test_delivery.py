@@ -143,3 +143,16 @@ def test_a_wrong_setting_is_named_and_not_quoted(sandbox, monkeypatch, settings,
     with pytest.raises(Blocked, match=cause) as error:
         Slack().post(digest(night_of([]), None))
     assert "secret" not in str(error.value.args)
+
+
+@pytest.mark.parametrize("case_text", [False, True])
+def test_an_exception_reaches_slack_only_on_request_and_never_with_a_key(sandbox, suite, case_text):
+    suite.run({0: "C"})
+    error = sandbox.store.traces[suite.traces(suite.run({0: "C"}), 0)[0]]["error_info"]
+    error["message"] = "a customer's words, sent with sk-0123456789abcdef"
+    write_policy(slack_case_text=case_text)
+    read = as_read(details(opik_gate.verify("suite")).payload())
+    assert "never been tested" in read
+    assert ("a customer's words, sent with [hidden]" in read, "customer" in read) == (
+        case_text,
+    ) * 2

@@ -18,7 +18,11 @@ def test_three_fixes_ship(sandbox):
     assert baseline in result["compare_url"]
     assert candidate in result["compare_url"]
     assert ids(result["still_failing"]) == sorted(suite.item_ids[22:])
-    assert result["next_step"].startswith("Merge")
+    assert result["next_step"].startswith(
+        "Merge only if this change was not meant to fix the 2 items"
+    )
+    assert ids(result["fixes"]) == sorted(suite.item_ids[19:22])
+    assert "no gate failed; 3 fixed; 2 of 24 still failing" in cli("verify", "suite").stdout
     assert sandbox.writes == 0
 
 

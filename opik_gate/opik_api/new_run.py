@@ -1,0 +1,47 @@
+"""Writing a run. While it is marked as running, Opik takes no snapshot that could lack trials."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from opik import id_helpers
+
+from opik_gate.decision.runs import Run, Suite
+from opik_gate.opik_api import wire
+from opik_gate.opik_api.client import Opik
+
+_TRIALS_PER_WRITE = 1000
+
+
+def start_run(
+    opik: Opik, run: Run, tags: Sequence[str], suite: Suite, version: wire.Version, project: str
+) -> None:
+    body = {
+        "id": run.id,
+        "name": run.name,
+        "dataset_name": suite.name,
+        "dataset_version_id": version.id,
+        "project_name": project,
+        "metadata": run.config,
+        "tags": list(tags),
+        "evaluation_method": "evaluation_suite",
+        "status": "running",
+    }
+    opik.write("POST", "experiments", body)
+
+
+def end_run(
+    opik: Opik,
+    run_id: str,
+    project: str,
+    trials: Sequence[dict[str, Any]],
+    status: Literal["completed", "cancelled"],
+) -> None:
+    """Each trial is a `dataset_item_id`, a `trace_id` and an `execution_policy`."""
+    shared = {"experiment_id": run_id, "project_name": project}
+    records = [trial | shared | {"id": id_helpers.generate_id()} for trial in trials]
+    for start in range(0, len(records), _TRIALS_PER_WRITE):
+        body = {"experiment_items": records[start : start + _TRIALS_PER_WRITE]}
+        opik.write("POST", "experiments/items", body)
+    opik.write("PATCH", f"experiments/{run_id}", {"status": status})
+    if status == "completed":
+        opik.write("POST", "experiments/finish", {"ids": [run_id]})  # Opik's alerts listen for it

@@ -1,0 +1,132 @@
+"""Trials through the engine behind `opik.run_tests`. This is the one module that reaches into it.
+
+`run_tests` itself cannot repeat an item, and links each trial to its run with a threshold that
+Opik then keeps. So the engine only traces and judges here, and the trials are linked afterwards.
+"""
+
+import gc
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from typing import Any
+
+import opik
+from msgspec import Struct
+from opik.api_objects.dataset.dataset_item import DatasetItem
+from opik.evaluation.engine.engine import EvaluationEngine
+from opik.evaluation.types import ErrorTolerance
+
+from opik_gate.decision.confirm import Outcomes
+from opik_gate.decision.items import TrialOutcome, trial_outcome
+from opik_gate.errors import Blocked
+from opik_gate.opik_api import wire
+from opik_gate.opik_api.client import TRY_AGAIN
+from opik_gate.opik_api.trials import REPEAT_KEY
+from opik_gate.running.application import Call
+from opik_gate.secrets import redact
+
+log = logging.getLogger(__name__)
+
+_FLUSH_SECONDS = 120
+_PROGRESS_SECONDS = 2
+
+
+class MadeTrial(Struct, frozen=True):
+    item_id: str
+    trace_id: str
+    outcome: TrialOutcome
+
+
+class Engine:
+    def __init__(
+        self,
+        tests: Mapping[str, tuple[wire.ItemToRun, Call]],
+        project: str,
+        judge: str,
+        workers: int,
+    ) -> None:
+        self._tests, self._judge, self._workers = tests, judge, workers
+        self._client = opik.Opik(project_name=project)
+        self._engine = EvaluationEngine(
+            self._client, project, 1, 0, "experiment", ErrorTolerance.METRIC_ERRORS
+        )
+        self._crashes: set[str] = set()
+        self.made: list[MadeTrial] = []
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        opik_log, thresholds = logging.getLogger("opik"), gc.get_threshold()
+        level = opik_log.level
+        opik_log.setLevel(logging.CRITICAL)  # it logs providers' errors, which can quote the key
+        # A collection of all that the SDKs imported would count as the application's latency.
+        gc.freeze()
+        gc.set_threshold(700, 10, 10)
+        try:
+            with opik.record_traces_locally(self._client):  # lets a judge see the trial's trace
+                yield
+        finally:
+            self._client.end(_FLUSH_SECONDS)
+            gc.set_threshold(*thresholds)
+            gc.unfreeze()
+            opik_log.setLevel(level)
+
+    def run_trials(self, counts: Mapping[str, int], repeats: bool) -> Outcomes:
+        outcomes: Outcomes = {id_: [] for id_ in counts}
+        pool, shown = ThreadPoolExecutor(self._workers), time.monotonic()
+        each = [id_ for id_, count in counts.items() for _ in range(count)]
+        log.info("%s: %d", "Repeating doubtful trials" if repeats else "Running trials", len(each))
+        try:
+            futures = [pool.submit(self._trial, id_, repeats) for id_ in each]
+            for done, future in enumerate(as_completed(futures), 1):
+                self.made.append(trial := future.result())
+                outcomes[trial.item_id].append(trial.outcome)
+                if time.monotonic() - shown > _PROGRESS_SECONDS:
+                    log.info("%d of %d done", done, len(each))
+                    shown = time.monotonic()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        return outcomes
+
+    def _trial(self, item_id: str, repeat: bool) -> MadeTrial:
+        item, call = self._tests[item_id]
+        trace_ids = []
+
+        def task(_: dict[str, Any]) -> dict[str, Any]:
+            trace = opik.opik_context.get_current_trace_data()
+            assert trace
+            trace_ids.append(trace.id)
+            if repeat:
+                opik.update_current_trace(metadata={REPEAT_KEY: True})
+            # Returned like this, the judge sees neither the expected output nor the item's tags.
+            return {"input": call.input, "output": call()}
+
+        data = {
+            key: value for key, value in item.data.items() if key not in DatasetItem.model_fields
+        }
+        given = DatasetItem.model_validate(data | {"id": item.id, "evaluators": item.evaluators})
+        try:
+            [result] = self._engine.run_and_score(
+                iter([given]), task, [], None, self._judge, None, {}, 1
+            )
+        except Exception as error:
+            if not trace_ids:
+                raise Blocked(
+                    f"Opik's SDK could not start a trial: {error!r}.", TRY_AGAIN
+                ) from None
+            self._report_crash(item_id, error)
+            return MadeTrial(item_id, trace_ids[0], "crashed")
+        scores = [score for score in result.score_results if not score.scoring_failed]
+        passed, failed = {s.name for s in scores if s.value}, any(not s.value for s in scores)
+        # With no assertions, not crashing is all that can be asked of it.
+        outcome = (
+            trial_outcome(item.assertions, passed, failed, False) if item.assertions else "passed"
+        )
+        return MadeTrial(item_id, trace_ids[0], outcome)
+
+    def _report_crash(self, item_id: str, error: Exception) -> None:
+        said = redact(f"{type(error).__name__}: {error}")[:300]
+        if said not in self._crashes and len(self._crashes) < 10:
+            self._crashes.add(said)
+            log.warning("Item %s crashed: %s", item_id, said)

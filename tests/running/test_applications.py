@@ -1,0 +1,158 @@
+"""Each kind of application, through `run` to its verdict. A later `verify` must agree."""
+
+import asyncio
+import threading
+from typing import TypedDict
+
+import opik
+import pytest
+
+import opik_gate
+from opik_gate.opik_api.wire import ItemToRun
+from opik_gate.running.application import Call
+from tests.helpers import write_policy
+
+cases = pytest.mark.parametrize
+
+
+def said(question, broken):
+    return "wrong" if broken and question == "refund" else "that is right"
+
+
+def plain(broken):
+    return lambda question: said(question, broken)
+
+
+def asynchronous(broken):
+    @opik.track
+    async def answer(question):
+        await asyncio.sleep(0)
+        return said(question, broken)
+
+    return answer
+
+
+def streaming(broken):
+    @opik.track
+    def answer(question):
+        yield from said(question, broken)
+
+    return answer
+
+
+def streaming_asynchronously(broken):
+    async def answer(question):
+        for letter in said(question, broken):
+            yield letter
+
+    return answer
+
+
+def mutating(broken):
+    def answer(payload):
+        question = payload.pop("question")
+        payload["seen"] = broken
+        return said(question, broken)
+
+    return answer
+
+
+def crashing(broken):
+    return lambda question: {}[question] if said(question, broken) == "wrong" else "right"
+
+
+def hanging(broken):
+    def answer(question):
+        if said(question, broken) == "wrong":
+            threading.Event().wait(30)
+        return "right"
+
+    return answer
+
+
+def graph(broken):
+    from langchain_core.language_models.fake_chat_models import FakeListChatModel
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import START, StateGraph
+
+    class State(TypedDict, total=False):
+        question: str
+        answer: str
+
+    def respond(state):
+        assert "answer" not in state  # no trial sees another's thread
+        model = FakeListChatModel(responses=[said(state["question"], broken)])
+        return {"answer": model.invoke(state["question"]).content}
+
+    builder = StateGraph(State).add_node(respond).add_edge(START, "respond")
+    return builder.compile(checkpointer=InMemorySaver())
+
+
+@cases(
+    "build",
+    [plain, asynchronous, streaming, streaming_asynchronously, mutating, crashing, hanging, graph],
+)
+def test_a_broken_build_is_held_and_a_good_one_ships(shop, build):
+    timeout = 0.5 if build is hanging else 60
+    write_policy(min_items=1, latency_p90_max_increase="off", app_timeout_seconds=timeout)
+    first = opik_gate.run(app=build(False))
+    assert (first.status, first.candidate.pass_rate) == ("insufficient_evidence", 1)
+    for broken, status, trials in ((True, "hold", 7), (False, "ship", 4)):
+        result = opik_gate.run(app=build(broken))
+        assert (result.status, result.recorded, result.run.trials) == (status, True, trials)
+        assert [case.input for case in result.regressions] == [{"question": "refund"}] * broken
+        later = opik_gate.verify("suite")
+        assert (later.criteria, later.regressions) == (result.criteria, result.regressions)
+
+
+def call(app, data, description=None):
+    return Call(app, ItemToRun("item", data, description), 5)()
+
+
+def takes_text(question: str, language="en"):
+    return question, language
+
+
+@cases(
+    ("data", "received"),
+    [
+        ({"input": "hi"}, ("hi", "en")),
+        ({"input": {"question": "hi", "language": "fr"}}, ("hi", "fr")),
+        ({"question": "hi", "tags": ["safety"], "expected_output": "no"}, ("hi", "en")),
+        ({"question": "hi", "category": "a column of a CSV file"}, ("hi", "en")),
+    ],
+)
+def test_how_the_input_is_passed(data, received):
+    assert call(takes_text, data) == received
+
+
+def test_a_function_that_takes_anything_gets_no_tag_or_expected_output():
+    data = {"question": "hi", "tags": ["a"], "expected_output": "b", "source_trace_id": "c"}
+    assert call(lambda **given: given, data) == {"question": "hi"}
+
+
+@cases(
+    ("description", "chosen"),
+    [
+        ("Regression from trace 1: bad. Entrypoint: search", "search"),
+        ("Entrypoint: search. Ask the search team first!", "search"),
+        ("Entrypoint: search\n\nA note", "search"),
+        ("Entrypoint: search index (since May)", "index"),
+        ("Entrypoint: search_v2", "other"),
+        (None, "other"),
+    ],
+)
+def test_the_entrypoint_picks_the_function_whatever_follows_it(description, chosen):
+    app = {"search": lambda q: "search", "search index": lambda q: "index", "*": lambda q: "other"}
+    assert call(app, {"input": "hi"}, description) == chosen
+
+
+async def exits(question):
+    raise SystemExit(0)
+
+
+@cases("app", [lambda q: None, lambda q: iter([]), lambda q: exit(0), exits])
+def test_no_answer_or_an_exit_is_a_crash(app):
+    with pytest.raises((ValueError, RuntimeError)):
+        call(app, {"input": "hi"})
+    assert call(asynchronous(False), {"input": "hi"}) == "that is right"

@@ -1,0 +1,273 @@
+import json
+import os
+import signal
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import opik_gate
+from opik_gate.running.checkout import describe_checkout
+from opik_gate.sandbox.seed import SeededSuite, evaluators
+from opik_gate.sandbox.snapshots import take_snapshot
+from opik_gate.sandbox.web import Reply
+from tests.helpers import (
+    BIN,
+    as_json,
+    assert_blocked,
+    background,
+    cli,
+    failing,
+    git,
+    ids,
+    row,
+    until,
+    write_policy,
+)
+
+cases = pytest.mark.parametrize
+GOOD = "def answer(question):\n    return 'right'\n"
+
+
+def scripted(**outcomes):
+    """Plays each question's letters in turn, and then passes."""
+    left = {question: list(letters) for question, letters in outcomes.items()}
+
+    def answer(question):
+        letter = (left.get(question) or ["P"]).pop(0)
+        return {"P": "right", "F": "wrong", "U": "garbled"}[letter]
+
+    return answer
+
+
+def run(**outcomes):
+    return opik_gate.run(app=scripted(**outcomes))
+
+
+def record_of(sandbox, result):
+    return sandbox.store.experiments[result.run.experiment_id].record
+
+
+def test_a_first_run_shows_its_results_and_exits_4(shop, module):
+    app = module("def answer(question):\n    return 'no' if question == 'card' else 'right'")
+    shown = cli("run", "--app", f"{app}:answer", COLUMNS="120")
+    assert shown.exit_code == 4
+    assert "first run, nothing to compare; 2 of 3 items passed" in shown.stdout
+    assert "[failed] [safety] card" in shown.stdout
+    assert "This run is the baseline" in shown.stdout
+
+
+def test_noise_is_confirmed_away_and_listed(sandbox, shop):
+    sandbox.model.garbles = "garbled"
+    run()
+    result = run(refund="F", card="C", hours="U")
+    assert (result.status, result.run.repeats, result.candidate.pass_rate) == ("ship", 6, 1)
+    assert [item.candidate_runs for item in result.flaky] == ["2/3", "2/3"]
+    write_policy(min_items=1, latency_p90_max_increase="off", flaky_policy="count")
+    assert len(opik_gate.verify("suite").regressions) == 2
+
+
+def test_a_safety_items_judged_failure_is_never_outvoted_even_by_tagging_late(shop):
+    run()
+    result = run(card="F")
+    assert (result.status, result.run.repeats) == ("hold", 0)
+    assert run(refund="F").status == "ship"
+    shop.tag(0, "safety")
+    assert opik_gate.verify("suite").failed[0] == "safety"
+
+
+def test_no_confirm_and_no_verify(sandbox, shop, module):
+    run()
+    app = module("def answer(question):\n    return 'no' if question == 'refund' else 'right'")
+    args = ["--app", f"{app}:answer", "--tag", "main", "--config", "model=a=b"]
+    result = as_json("run", "suite", *args, "--no-confirm", "--no-verify")
+    assert (result["status"], result["run"]["trials"], result["recorded"]) == ("done", 3, False)
+    record = sandbox.store.experiments[result["run"]["experiment_id"]].record
+    assert record["metadata"] == {"model": "a=b", "judge_model": "gpt-5-nano", "app": args[1]}
+    assert record["tags"] == ["main"]
+    assert cli("run", "--config", "model").exit_code == 2
+
+
+def test_a_broken_build_is_not_run_five_times(sandbox):
+    SeededSuite(sandbox, items=[{"evaluators": evaluators("Says right")}] * 12)
+    opik_gate.run(app=lambda question: "right")
+    result = opik_gate.run(app=lambda question: "wrong")
+    assert (result.status, result.run.trials) == ("hold", 12)
+    assert "12 items did not pass, too many for noise" in result.notes[1]
+
+
+@cases("named_by", ["item", "trace"])
+def test_must_pass_holds_a_fix_that_did_not_work(sandbox, shop, named_by):
+    trace = "01a2d563-18da-7fc0-943e-f9c860e053a2"
+    shop.dataset.versions[-1].items[shop.item_ids[0]]["data"]["source_trace_id"] = trace
+    named = shop.item_ids[0] if named_by == "item" else trace.upper()
+    run(refund="FFFFF")
+    assert opik_gate.run(app=scripted(refund="F"), must_pass=named).status == "hold"
+    assert ids(as_json("verify", "suite", "--must-pass", named)["must_pass_failures"])
+    assert as_json("verify", "suite")["status"] == "ship"
+    fixed = opik_gate.run(app=scripted(), must_pass=named)
+    assert (fixed.status, fixed.fixes[0].dataset_item_id) == ("ship", shop.item_ids[0])
+    assert_blocked(as_json("verify", "suite", "--must-pass", ""), "No item")
+
+
+def test_the_judge_is_the_option_else_the_policys_else_the_baselines(sandbox, shop):
+    def judge(**options):
+        return record_of(sandbox, opik_gate.run(app=scripted(), **options))["metadata"][
+            "judge_model"
+        ]
+
+    shop.run(judge_model="openai/from-spans")
+    assert judge() == "openai/from-spans"
+    write_policy(judge_model="openai/from-policy")
+    assert (judge(), judge(model="openai/given")) == ("openai/from-policy", "openai/given")
+
+
+def test_the_judge_never_sees_the_expected_output(sandbox, shop):
+    shop.dataset.versions[-1].items[shop.item_ids[0]]["data"]["expected_output"] = "the secret"
+    run()
+    assert "the secret" not in str(sandbox.model.prompts)
+
+
+@cases(
+    ("source", "name", "reason"),
+    [
+        (GOOD, "no_such_module:answer", "No module named 'no_such_module'"),
+        (GOOD, "{app}:reply", "has no attribute 'reply'"),
+        (GOOD, "{app}.py:answer", "not MODULE:FUNCTION"),
+        (GOOD, "", "No application is named"),
+        ("answer = 3", "{app}:answer", "neither a function"),
+        ("raise SystemExit(0)", "{app}:answer", "cannot be imported: SystemExit"),
+        ("def answer(text, user): ...", "{app}:answer", "keys question, which does not fit"),
+        ("def answer(text: str): ...", "{app}:answer", "does not fit answer(text)"),
+    ],
+)
+def test_a_wrong_application_blocks_before_any_run(sandbox, shop, module, source, name, reason):
+    assert_blocked(as_json("run", "--app", name.format(app=module(source))), reason)
+    assert sandbox.writes == 0
+
+
+@cases("key", ["", "sk-a-key-that-is-wrong"])
+def test_a_missing_or_wrong_judge_key_blocks_before_any_run(sandbox, shop, monkeypatch, key):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    result = run()
+    assert (result.status, result.run, sandbox.writes) == ("blocked", None, 0)
+    assert ("Incorrect API key provided: [hidden]" if key else "OPENAI_API_KEY") in result.reason
+
+
+def test_other_bad_input_blocks_before_any_run(sandbox, shop):
+    def reason(*args, **options):
+        return opik_gate.run(*args, **{"app": scripted()} | options).reason
+
+    assert "No item of the run" in reason(must_pass="nothing")
+    assert "gate's own" in reason(config={"verdict": "ship"})
+    assert "no entrypoint" in reason(app={"search": scripted()})
+    sandbox.store.add_dataset("examples", "support-bot")
+    assert "plain dataset" in reason("examples")
+    SeededSuite(sandbox, "second", 0)
+    assert "several test suites: second, suite" in reason()
+    assert "no items" in reason("second")
+    assert sandbox.writes == 0
+
+
+def test_opik_takes_no_snapshot_of_a_run_that_is_being_made(sandbox, shop):
+    sandbox.store.debounce_seconds = 0
+    run()
+    result = run(refund="FFFFF")
+    assert (result.status, result.run.trials) == ("hold", 7)
+    trials = sandbox.store.experiments[result.run.experiment_id].snapshot[shop.item_ids[0]]
+    assert [trial["execution_policy"]["pass_threshold"] for trial in trials] == [2] * 5
+
+
+def test_a_stale_snapshot_is_not_decided_on(sandbox, shop):
+    run()
+
+    def snapshot():
+        take_snapshot(sandbox.store, list(sandbox.store.experiments.values())[-1])
+
+    def fault(request, serve):
+        if (
+            request.path.endswith("/experiments/items") and request.method == "POST"
+        ) or request.path.endswith("/traces"):
+            snapshot()
+        return serve()
+
+    sandbox.fault = fault
+    assert run(refund="FFFFF").status == "hold"
+
+
+def test_results_that_opik_lost_block_and_name_the_run(sandbox, shop, monkeypatch):
+    monkeypatch.setattr("opik_gate.running.steps.WAIT_SECONDS", 0)
+    run()
+    sandbox.fault = failing("/assertion-results", Reply(204))
+    result = run()
+    assert (result.status, result.run.trials) == ("blocked", 3)
+    assert "lost the trace or the results of 3" in result.reason
+
+
+def test_the_output_is_one_json_object_and_a_hung_application_does_not_keep_it_alive(shop, module):
+    shop.run(judge_model="gpt-5-nano")
+    write_policy(app_timeout_seconds=0.5)
+    source = """
+        import os, time
+        from concurrent.futures import ThreadPoolExecutor
+        print("importing")
+        def answer(question):
+            os.system("echo from a child")
+            if question == "refund":
+                ThreadPoolExecutor().submit(time.sleep, 600).result()
+            return "right"
+    """
+    command = [BIN / "opik-gate", "run", "--app", f"{module(source)}:answer", "--format", "json"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    result = json.loads(done.stdout)
+    assert (done.returncode, row(result, "regressions")["observed"]) == (1, 1)
+    assert "crashed: TimeoutError: No answer within app_timeout_seconds (0.5)" in done.stderr
+
+
+def test_ctrl_c_leaves_a_cancelled_run(sandbox, shop, module):
+    app = module("import time\ndef answer(question):\n    open('began', 'w'); time.sleep(600)")
+    with background("opik-gate", "run", "--app", f"{app}:answer") as process:
+        until(Path("began").exists)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    assert [run.record["status"] for run in sandbox.store.experiments.values()] == ["cancelled"]
+
+
+@pytest.fixture
+def checkout():
+    git("init", "-q", "-b", "main")
+    Path("app.py").write_text("1")
+    git("add", "."), git("commit", "-qm", "first")
+
+
+@pytest.mark.usefixtures("checkout")
+def test_uncommitted_changes_are_other_code_and_a_runs_own_litter_is_not():
+    clean = describe_checkout(["main"])
+    assert (clean.keys(), clean["git_branch"]) == ({"git_sha", "git_branch"}, "main")
+    Path("__pycache__").mkdir(), Path("__pycache__/app.pyc").write_text("1")
+    Path("verdict.xml").touch()
+    assert describe_checkout(["main"]) == clean
+    seen = Counter()
+    for name, text in (("app.py", "2"), ("app.py", "3"), ("prompt.txt", "a"), ("prompt.txt", "b")):
+        Path(name).write_text(text)
+        seen[describe_checkout(["main"])["git_changes"]] += 1
+    assert len(seen) == 4
+
+
+@pytest.mark.usefixtures("checkout")
+@cases(
+    ("environment", "branch"),
+    [
+        ({"GITHUB_HEAD_REF": "fix", "GITHUB_REF_NAME": "12/merge"}, "fix"),
+        ({"GITHUB_HEAD_REF": "main", "GITHUB_REF_NAME": "12/merge"}, "fork/main"),
+        ({"GITHUB_HEAD_REF": "", "GITHUB_REF_NAME": "main"}, "main"),
+        ({"CI_COMMIT_REF_NAME": "fix"}, "fix"),
+        ({"CI_MERGE_REQUEST_SOURCE_BRANCH_NAME": "fix", "CI_COMMIT_REF_NAME": "x"}, "fix"),
+        ({}, None),
+    ],
+)
+def test_the_branch_of_a_detached_checkout(monkeypatch, environment, branch):
+    git("checkout", "-q", "--detach")
+    monkeypatch.setattr(os, "environ", os.environ | environment)
+    assert describe_checkout(["main"]).get("git_branch") == branch
