@@ -4,7 +4,9 @@ import httpx
 import msgspec
 from prefect import get_client
 from prefect.client.schemas.actions import VariableCreate, VariableUpdate
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.variables import Variable
+from tenacity import retry, retry_if_exception, stop_after_delay, wait_random_exponential
 
 from opik_gate.errors import Blocked
 from opik_gate.slack.memory import Memory, open_memory
@@ -27,12 +29,29 @@ def recall(suite_id: str) -> Memory:
         ) from None
 
 
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.status_code in (408, 429, 502, 503)
+    return isinstance(error, httpx.TransportError)
+
+
+# A Prefect server on SQLite refuses this write while it records a task run, which takes it
+# milliseconds. Prefect's own client would wait two seconds and more before it tried again.
+@retry(
+    retry=retry_if_exception(_may_pass),
+    wait=wait_random_exponential(multiplier=0.05, max=5),
+    stop=stop_after_delay(60),
+    reraise=True,
+)
 def remember(suite_id: str, memory: Memory, unless: Memory | None = None) -> None:
     """One request, where `Variable.set` makes three: a fleet's writes queue on a busy server."""
     if memory == unless:
         return
     name, value = variable_name(suite_id), msgspec.to_builtins(memory)
-    with get_client(sync_client=True) as client:
+    with (
+        temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
+        get_client(sync_client=True) as client,
+    ):
         try:
             client.update_variable(VariableUpdate(name=name, value=value))
         except httpx.HTTPStatusError as error:

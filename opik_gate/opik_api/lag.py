@@ -48,7 +48,9 @@ def wait_for(opik: Opik, reader: SuiteReader, runs: Sequence[Run], seconds: floa
             if time.monotonic() >= deadline:
                 raise
         else:
-            pending = [(r, a) for r, a in pending if _can_still_arrive(opik, reader.readings[r.id], a)]
+            pending = [
+                (r, a) for r, a in pending if _can_still_arrive(opik, reader.readings[r.id], a)
+            ]
             # Trace lists are rate limited, so ask again only when the last answer has run out.
             pending = [(r, a if a.recent else _activity(opik, r)) for r, a in pending]
             pending = [(run, activity) for run, activity in pending if activity.recent]

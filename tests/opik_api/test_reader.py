@@ -61,7 +61,9 @@ def test_an_old_run_that_is_still_writing_traces_is_waited_for(sandbox, suite):
     assert sum(request.path.endswith("/traces") for request in sandbox.requests) == 1
 
 
-@pytest.mark.parametrize(("age", "outcomes"), [(130, {0: "U"}), (10, {}), (10, {0: "C"}), (10, {0: "U"})])
+@pytest.mark.parametrize(
+    ("age", "outcomes"), [(130, {0: "U"}), (10, {}), (10, {0: "C"}), (10, {0: "U"})]
+)
 def test_an_older_or_complete_run_costs_no_wait(sandbox, suite, age, outcomes):
     suite.run(), suite.run(outcomes, at=time.time() - age)
     assert verify()["status"] != "blocked"
