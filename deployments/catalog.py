@@ -5,10 +5,11 @@ from typing import Any
 import yaml
 
 WORK_POOL = "opik-gate"
+FLOWS = "opik_gate.flows"
 
 
 def deployments(cron: str, timezone: str, policy: str, record: bool) -> list[dict[str, Any]]:
-    """In prefect.yaml's terms. A deployment is named for its flow, as in `nightly/nightly`."""
+    """In prefect.yaml's terms. Prefect knows them as `opik-gate-verify/verify` and so on."""
     jobs: dict[str, dict[str, Any]] = {
         "verify": {"parameters": {"policy": policy}},
         "capture": {},
@@ -20,7 +21,7 @@ def deployments(cron: str, timezone: str, policy: str, record: bool) -> list[dic
         },
     }
     return [
-        {"name": job, "entrypoint": f"opik_gate.flows.{job}.{job}", "tags": ["opik-gate"]}
+        {"name": job, "entrypoint": f"{FLOWS}.{job}.{job}", "tags": ["opik-gate"]}
         | settings
         for job, settings in jobs.items()
     ]

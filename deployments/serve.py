@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 import prefect
-from opik_gate.deployments.catalog import deployments
+from opik_gate.deployments.catalog import FLOWS, deployments
 from opik_gate.deployments.connection import check_prefect
 from opik_gate.deployments.local_server import local_server
 from prefect.client.schemas.objects import ConcurrencyLimitConfig
@@ -21,6 +21,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from opik_gate.errors import Blocked
 from opik_gate.policy.load import load_policy
+from opik_gate.secrets import redact
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +49,14 @@ def serve(
             stack.enter_context(
                 temporary_settings({"api.url": server.api_url, "ui_url": server.url})
             )
-        _take_over_from_work_pool(served)
+        # Prefect derives its links from the API's address, password and all, and logs them.
+        ui_url = redact(get_current_settings().ui_url or "")
+        stack.enter_context(temporary_settings({"ui_url": ui_url}))
+        for deployment in served:
+            _delete_replaced(deployment)
         log.info("Policy: %s", path or "the defaults")
         log.info("The nightly runs at '%s' (%s). Stop with Ctrl-C.", cron, timezone)
-        log.info("Prefect UI: %s/deployments", get_current_settings().ui_url)
+        log.info("Prefect UI: %s/deployments", ui_url)
         # Unpaused, a night that this process misses still runs when it returns.
         prefect.serve(*served, pause_on_shutdown=False, print_starting_message=False)
 
@@ -73,11 +78,13 @@ def _deployment(entry: dict[str, Any]) -> RunnerDeployment:
     return deployment
 
 
-def _take_over_from_work_pool(served: list[RunnerDeployment]) -> None:
-    """Serving a deployment leaves it on its pool, where a worker would take its runs too."""
+def _delete_replaced(served: RunnerDeployment) -> None:
+    """Ours under its 0.1.0 name, and ours on a work pool, whose worker would take its runs too."""
+    old_name = f"{served.name}/{served.name}"
     with prefect.get_client(sync_client=True) as client:
-        for deployment in served:
+        for name in (old_name, served.full_name):
             with suppress(ObjectNotFound):
-                existing = client.read_deployment_by_name(deployment.full_name)
-                if existing.work_pool_name:
+                existing = client.read_deployment_by_name(name)
+                ours = (existing.entrypoint or "").startswith(f"{FLOWS}.")
+                if ours and (name == old_name or existing.work_pool_name):
                     client.delete_deployment(existing.id)

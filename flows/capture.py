@@ -12,7 +12,7 @@ from opik_gate.capturing.request import Request
 from opik_gate.capturing.result import not_captured
 
 
-@flow(flow_run_name=run_name("capture", "failure"), persist_result=False)
+@flow(name="opik-gate-capture", flow_run_name=run_name("capture", "failure"), persist_result=False)
 def capture(
     failure: str,
     expected: str = "",

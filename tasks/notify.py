@@ -7,6 +7,7 @@ from prefect.settings import get_current_settings
 
 from opik_gate.errors import Blocked
 from opik_gate.nightly.result import Night, NightResult
+from opik_gate.secrets import redact
 from opik_gate.slack.blocks import details, digest
 from opik_gate.slack.delivery import Slack
 from opik_gate.verifying.result import Result
@@ -18,7 +19,7 @@ def notify_night(slack: Slack, night: Night) -> tuple[Night, list[NightResult] |
     """Also returns the results whose details were lost, or None if the digest itself was."""
     if not slack.configured:
         return night, []
-    ui = get_current_settings().ui_url
+    ui = redact(get_current_settings().ui_url or "")
     unsent = None
     try:
         thread = _post(slack, digest(night, ui and f"{ui}/runs/flow-run/{flow_run.id}"))

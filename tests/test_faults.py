@@ -11,7 +11,8 @@ from collections import Counter
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite, production_trace
+import opik_gate
+from opik_gate.sandbox.seed import SeededSuite, evaluators, production_trace
 from opik_gate.sandbox.slack import as_read
 from opik_gate.sandbox.web import Reply, json_reply, refuse
 from tests.helpers import background, cli, write_policy
@@ -110,6 +111,23 @@ def nightly_job(sandbox):
     return ["nightly"], check
 
 
+def run_job(sandbox):
+    items = [{"data": {"input": q}, "evaluators": evaluators("Says right")} for q in ("a", "b")]
+    SeededSuite(sandbox, items=items)
+    write_policy(min_items=1, latency_p90_max_increase="off")
+    opik_gate.run(app=lambda question: "right")
+
+    def check(result):
+        assert (result["status"], len(result["regressions"])) in (("hold", 1), ("blocked", 0))
+        assert len(sandbox.store.experiments) <= 2
+
+    return ["run", "--app", f"{__name__}:regressed"], check
+
+
+def regressed(question):
+    return "right" if question == "a" else "wrong"
+
+
 def kind(request):
     """The same request in a freshly seeded world has other ids."""
     path = "/".join(part for part in request.path.split("/") if len(part) != 36)
@@ -117,7 +135,7 @@ def kind(request):
 
 
 @pytest.mark.parametrize("lasting", [False, True], ids=["once", "lasting"])
-@pytest.mark.parametrize("job", [verify_job, accept_job, capture_job, nightly_job])
+@pytest.mark.parametrize("job", [verify_job, accept_job, capture_job, nightly_job, run_job])
 def test_a_fault_never_changes_the_result(
     job, lasting, sandbox, webhook, monkeypatch, all_faults, request
 ):
@@ -131,6 +149,7 @@ def test_a_fault_never_changes_the_result(
     def play(fault):
         sandbox.reset()
         args, check = job(sandbox)
+        sandbox.requests.clear()
         sandbox.fault = fault
         result = json.loads(cli(*args, "--format", "json").stdout)
         check(result)
@@ -149,7 +168,7 @@ def test_a_fault_never_changes_the_result(
     ]
     if not all_faults:
         quick = [case for case in cases if not (lasting and case[2] == "timeout")]
-        cases = random.Random(lasting).sample(quick, 4 if job is nightly_job else 15)
+        cases = random.Random(lasting).sample(quick, 4 if job in (nightly_job, run_job) else 15)
     for target, nth, name in cases:
         seen, hits = [], []
 

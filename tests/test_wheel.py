@@ -95,7 +95,7 @@ def test_the_wheel_works_outside_the_checkout_beside_a_users_own_modules(
             lambda: re.search(r"Prefect UI: (\S+)/deployments", Path("process.log").read_text())
         )[1]
         found = until(
-            lambda: httpx.get(f"{ui}/api/deployments/name/verify/verify").json().get("id")
+            lambda: httpx.get(f"{ui}/api/deployments/name/opik-gate-verify/verify").json().get("id")
         )
         # A server on SQLite answers 503 while it is busy.
         start = f"{ui}/api/deployments/{found}/create_flow_run"

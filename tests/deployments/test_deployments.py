@@ -77,7 +77,7 @@ def test_serve_starts_its_own_server_and_the_schedule_survives_a_restart(
 @pytest.mark.usefixtures("no_deployments_left")
 def test_a_worker_runs_the_schedule_and_switching_leaves_one(held, webhook, prefect, tmp_path):
     def nightly():
-        deployment = prefect.read_deployment_by_name("nightly/nightly")
+        deployment = prefect.read_deployment_by_name("opik-gate-nightly/nightly")
         live = [one.schedule.cron for one in deployment.schedules if one.active]
         return deployment.work_pool_name, not deployment.paused and live
 
@@ -100,9 +100,19 @@ def test_a_worker_runs_the_schedule_and_switching_leaves_one(held, webhook, pref
         assert until(lambda: [d for d in digests(webhook) if "will not assume defaults" in d])
     assert nightly() == ("opik-gate", [OFTEN])
 
+    def on_the_pool(name, entrypoint):
+        flow = prefect.create_flow_from_name(name)
+        return prefect.create_deployment(
+            flow, name, entrypoint=entrypoint, work_pool_name="opik-gate"
+        )
+
+    on_the_pool("verify", "opik_gate.flows.verify.verify")  # as 0.1.0 named it
+    someone_elses = on_the_pool("nightly", "etl.py:nightly")
     with background("opik-gate", "serve", "--cron", "0 4 * * *"):
         until(lambda: "Prefect UI" in Path("process.log").read_text())
         until(lambda: len([d for d in prefect.read_deployments() if not d.work_pool_name]) == 4)
+    assert [d.id for d in prefect.read_deployments() if d.work_pool_name] == [someone_elses]
+    prefect.delete_deployment(someone_elses)
     assert nightly() == (None, ["0 4 * * *"])
     prefect_command("deploy", "--all")
     assert (nightly(), len(prefect.read_deployments())) == (("opik-gate", [OFTEN]), 4)
@@ -130,9 +140,10 @@ def test_late_runs_collapse_into_one(held, webhook, prefect):
 
 @pytest.mark.usefixtures("no_deployments_left")
 def test_a_person_runs_verify_from_the_prefect_ui(held, prefect, prefect_server, page, tmp_path):
-    with background("opik-gate", "serve"):
+    env = os.environ | {"PREFECT_API_URL": prefect_server.api_url.replace("//", "//me:pl4nted@")}
+    with background("opik-gate", "serve", env=env):
         until(lambda: len(prefect.read_deployments()) == 4)
-        deployment = prefect.read_deployment_by_name("verify/verify")
+        deployment = prefect.read_deployment_by_name("opik-gate-verify/verify")
         page.goto(f"{prefect_server.url}/deployments/deployment/{deployment.id}/run")
         page.get_by_text("The test suite's name.").wait_for()
         page.screenshot(path=tmp_path / "form.png", full_page=True)
@@ -142,6 +153,7 @@ def test_a_person_runs_verify_from_the_prefect_ui(held, prefect, prefect_server,
             deployment_id={"any_": [deployment.id]}, state={"name": {"any_": ["Hold"]}}
         )
         [run] = until(lambda: prefect.read_flow_runs(flow_run_filter=of_deployment))
+    assert "pl4nted" not in Path("process.log").read_text()
     page.goto(f"{prefect_server.url}/runs/flow-run/{run.id}")
     page.get_by_role("tab", name="Artifacts").click()
     page.get_by_text("HOLD: suite v1: latency failed").first.click()

@@ -246,6 +246,16 @@ def test_a_hold_that_came_and_went_while_slack_was_down_is_still_told(sandbox, s
     assert "missed" not in night()[1][0]
 
 
+def test_a_password_in_prefects_address_stays_out_of_slack(suite, night, webhook):
+    from prefect.settings import temporary_settings
+
+    suite.run(), suite.run()
+    with temporary_settings({"ui_url": "http://me:pl4nted@127.0.0.1:4200"}):
+        night()
+    assert "http://127.0.0.1:4200/runs/flow-run/" in str(webhook.messages)
+    assert "pl4nted" not in str(webhook.messages)
+
+
 def test_printing_a_digest_does_not_use_up_slacks_news(suite, night):
     suite.run(), suite.run({0: "F"})
     assert "Slack is not set up" in cli("nightly", SLACK_WEBHOOK_URL="").stdout

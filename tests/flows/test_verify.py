@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -93,8 +96,6 @@ def test_a_blocker_is_not_retried(sandbox, prefect):
 
 
 def test_secrets_come_from_blocks_at_run_time(sandbox, suite):
-    import os
-
     suite.run(), suite.run({0: "F"})
     sandbox.store.api_key = "key-from-a-block"
     blocks = {"opik-api-key": "key-from-a-block", "slack-webhook-url": sandbox.url + WEBHOOK_PATH}
@@ -107,6 +108,35 @@ def test_secrets_come_from_blocks_at_run_time(sandbox, suite):
             Secret.delete(name)
     assert "HOLD" in as_read(sandbox.slack.messages[0])
     assert "OPIK_API_KEY" not in os.environ
+
+
+def test_a_flow_that_ends_leaves_a_running_flow_its_secrets(monkeypatch):
+    from opik_gate.tasks.secrets import secrets_from_blocks
+
+    monkeypatch.delenv("OPIK_API_KEY", raising=False)
+    Secret(value="shared").save("opik-api-key", overwrite=True)
+    first, second = secrets_from_blocks(), secrets_from_blocks()
+    first.__enter__()
+    Secret.delete("opik-api-key")
+    with second:
+        first.__exit__(None, None, None)
+        assert os.environ["OPIK_API_KEY"] == "shared"
+    assert "OPIK_API_KEY" not in os.environ
+
+
+@pytest.mark.parametrize("flow", ["capture", "verify"])
+def test_opiks_error_reporting_is_off_before_a_worker_imports_it(flow):
+    # The import of opik is stopped, so that a failure of this test reports nothing either.
+    script = f"""
+import os, sys
+def watch(event, args):
+    if event == "import" and args[0] == "opik":
+        os._exit(7 if os.environ.get("OPIK_SENTRY_ENABLE") == "false" else 1)
+sys.addaudithook(watch)
+import opik_gate.flows.{flow}
+"""
+    env = {name: value for name, value in os.environ.items() if "SENTRY" not in name}
+    assert subprocess.run([sys.executable, "-c", script], env=env).returncode == 7
 
 
 def test_the_capture_and_accept_flows(sandbox, prefect, suite):
