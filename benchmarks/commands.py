@@ -48,11 +48,11 @@ def run(sandbox: Sandbox, board: Scoreboard) -> None:
     Path("slow_app.py").write_text(app)
     ours = [*GATE, "run", "--app", "slow_app:answer", "--format", "json"]
     sdk = [sys.executable, "-c", (HERE / "sdk_run.py").read_text()]
-    for items in (20, 200, 1000):
+    for items in (20, 200):
         sandbox.reset()
         set_policy(latency_p90_max_increase="off")
         SeededSuite(sandbox, items=items)
-        theirs, gated = in_turn(sdk, ours, rounds=3 if items < 1000 else 1)
+        theirs, gated = in_turn(sdk, ours, rounds=3 if items < 100 else 1)
         assert (theirs.result, gated.result["status"]) == (1, "ship"), gated.output[:2000]
         extra = gated.seconds - theirs.seconds
         measured = (

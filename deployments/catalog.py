@@ -21,8 +21,7 @@ def deployments(cron: str, timezone: str, policy: str, record: bool) -> list[dic
         },
     }
     return [
-        {"name": job, "entrypoint": f"{FLOWS}.{job}.{job}", "tags": ["opik-gate"]}
-        | settings
+        {"name": job, "entrypoint": f"{FLOWS}.{job}.{job}", "tags": ["opik-gate"]} | settings
         for job, settings in jobs.items()
     ]
 

@@ -12,7 +12,9 @@ from opik_gate.accepting.result import not_accepted
 from opik_gate.verifying.steps import Request
 
 
-@flow(name="opik-gate-accept", flow_run_name=run_name("accept", "experiment_id"), persist_result=False)
+@flow(
+    name="opik-gate-accept", flow_run_name=run_name("accept", "experiment_id"), persist_result=False
+)
 def accept(
     experiment_id: str, reason: str, wait: int = 180, include_safety: bool = False, policy: str = ""
 ) -> State[Any]:

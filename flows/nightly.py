@@ -30,7 +30,11 @@ log = logging.getLogger(__name__)
 SUITES_AT_ONCE = 6
 
 
-@flow(name="opik-gate-nightly", flow_run_name=lambda: f"nightly {datetime.now(UTC):%Y-%m-%d}", persist_result=False)
+@flow(
+    name="opik-gate-nightly",
+    flow_run_name=lambda: f"nightly {datetime.now(UTC):%Y-%m-%d}",
+    persist_result=False,
+)
 def nightly(
     projects: list[str] = [],
     suites: list[str] = [],

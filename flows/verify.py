@@ -13,7 +13,11 @@ from opik_gate.verifying.result import Result
 from opik_gate.verifying.steps import Request, Target, no_verdict, not_recorded
 
 
-@flow(name="opik-gate-verify", flow_run_name=run_name("verify", "suite", "candidate_id"), persist_result=False)
+@flow(
+    name="opik-gate-verify",
+    flow_run_name=run_name("verify", "suite", "candidate_id"),
+    persist_result=False,
+)
 def verify(
     suite: str = "",
     baseline_id: str = "",

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 120
 _PROGRESS_SECONDS = 2
+_TRIALS_PER_RECORDING = 500
 
 
 class MadeTrial(Struct, frozen=True):
@@ -49,6 +50,7 @@ class Engine:
     ) -> None:
         self._tests, self._judge, self._workers = tests, judge, workers
         self._client = opik.Opik(project_name=project)
+        self._client.config.log_start_trace_span = False  # or every span is uploaded twice
         self._engine = EvaluationEngine(
             self._client, project, 1, 0, "experiment", ErrorTolerance.METRIC_ERRORS
         )
@@ -64,8 +66,7 @@ class Engine:
         gc.freeze()
         gc.set_threshold(700, 10, 10)
         try:
-            with opik.record_traces_locally(self._client):  # lets a judge see the trial's trace
-                yield
+            yield
         finally:
             self._client.end(_FLUSH_SECONDS)
             gc.set_threshold(*thresholds)
@@ -74,19 +75,20 @@ class Engine:
 
     def run_trials(self, counts: Mapping[str, int], repeats: bool) -> Outcomes:
         outcomes: Outcomes = {id_: [] for id_ in counts}
-        pool, shown = ThreadPoolExecutor(self._workers), time.monotonic()
         each = [id_ for id_, count in counts.items() for _ in range(count)]
         log.info("%s: %d", "Repeating doubtful trials" if repeats else "Running trials", len(each))
-        try:
-            futures = [pool.submit(self._trial, id_, repeats) for id_ in each]
-            for done, future in enumerate(as_completed(futures), 1):
-                self.made.append(trial := future.result())
-                outcomes[trial.item_id].append(trial.outcome)
-                if time.monotonic() - shown > _PROGRESS_SECONDS:
-                    log.info("%d of %d done", done, len(each))
-                    shown = time.monotonic()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        shown = time.monotonic()
+        for start in range(0, len(each), _TRIALS_PER_RECORDING):
+            # A judge sees its trial's trace in this recording, which gets slower as it grows.
+            with opik.record_traces_locally(self._client), _pool(self._workers) as pool:
+                batch = each[start : start + _TRIALS_PER_RECORDING]
+                futures = [pool.submit(self._trial, id_, repeats) for id_ in batch]
+                for done, future in enumerate(as_completed(futures), start + 1):
+                    self.made.append(trial := future.result())
+                    outcomes[trial.item_id].append(trial.outcome)
+                    if time.monotonic() - shown > _PROGRESS_SECONDS:
+                        log.info("%d of %d done", done, len(each))
+                        shown = time.monotonic()
         return outcomes
 
     def _trial(self, item_id: str, repeat: bool) -> MadeTrial:
@@ -130,3 +132,13 @@ class Engine:
         if said not in self._crashes and len(self._crashes) < 10:
             self._crashes.add(said)
             log.warning("Item %s crashed: %s", item_id, said)
+
+
+@contextmanager
+def _pool(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """On Ctrl-C it starts no more trials, and waits for none."""
+    pool = ThreadPoolExecutor(workers)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

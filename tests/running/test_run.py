@@ -58,6 +58,13 @@ def test_a_first_run_shows_its_results_and_exits_4(shop, module):
     assert "This run is the baseline" in shown.stdout
 
 
+def test_a_run_longer_than_one_recording_loses_no_trial(shop, monkeypatch):
+    monkeypatch.setattr("opik_gate.running.engine._TRIALS_PER_RECORDING", 2)
+    run()
+    result = run(hours="FFFFF")
+    assert (result.status, result.run.trials, len(result.regressions)) == ("hold", 7, 1)
+
+
 def test_noise_is_confirmed_away_and_listed(sandbox, shop):
     sandbox.model.garbles = "garbled"
     run()
