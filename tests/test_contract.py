@@ -166,6 +166,19 @@ def test_run_repeats_a_surprise_and_opiks_own_figures_agree(team):
     assert (record.tags, record.metadata["verdict"]["status"]) == (["main"], "hold")
 
 
+def test_a_result_that_is_sent_after_its_run_counts(team):
+    from opik_gate.opik_api.client import connect
+    from opik_gate.opik_api.new_run import store_results
+
+    team.add_items(3)
+    team.run(), team.run()
+    run_id = quick_verify(team)["candidate"]["experiment_id"]
+    trial = team.client.get_experiment_by_id(run_id).get_items()[0]
+    late = {"name": "Says right", "status": "failed", "reason": "Sent late"}
+    store_results(connect(), team.project, {trial.trace_id: [late]})
+    assert until(lambda: quick_verify(team)["candidate"]["pass_rate"] < 1)
+
+
 def test_an_interrupted_run_is_cancelled(team, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -11,13 +11,14 @@ from collections import Counter
 
 import pytest
 
-import opik_gate
 from opik_gate.sandbox.seed import SeededSuite, evaluators, production_trace
 from opik_gate.sandbox.slack import as_read
 from opik_gate.sandbox.web import Reply, json_reply, refuse
 from tests.helpers import background, cli, write_policy
 
 TIMEOUT = 0.5
+# Opik's SDK makes these while `run` runs trials, in batches whose number depends on timing.
+THE_SDKS = ("/batch", "/assertion-results", "/chat/completions", "/is-alive/ping")
 
 
 def paged(change):
@@ -113,9 +114,9 @@ def nightly_job(sandbox):
 
 def run_job(sandbox):
     items = [{"data": {"input": q}, "evaluators": evaluators("Says right")} for q in ("a", "b")]
-    SeededSuite(sandbox, items=items)
+    suite = SeededSuite(sandbox, items=items)
     write_policy(min_items=1, latency_p90_max_increase="off")
-    opik_gate.run(app=lambda question: "right")
+    suite.run(judge_model="gpt-5-nano")
 
     def check(result):
         assert (result["status"], len(result["regressions"])) in (("hold", 1), ("blocked", 0))
@@ -158,7 +159,7 @@ def test_a_fault_never_changes_the_result(
 
     right = play(None)
     assert right != "blocked"
-    requests = Counter(map(kind, sandbox.requests))
+    requests = Counter(kind(one) for one in sandbox.requests if not one.path.endswith(THE_SDKS))
     cases = [
         (target, nth, name)
         for target, count in sorted(requests.items(), key=str)

@@ -38,6 +38,7 @@ class MadeTrial(Struct, frozen=True):
     item_id: str
     trace_id: str
     outcome: TrialOutcome
+    results: list[dict[str, Any]] = []  # the judge's, as Opik takes them
 
 
 class Engine:
@@ -125,7 +126,11 @@ class Engine:
         outcome = (
             trial_outcome(item.assertions, passed, failed, False) if item.assertions else "passed"
         )
-        return MadeTrial(item_id, trace_ids[0], outcome)
+        results = [
+            {"name": s.name, "status": "passed" if s.value else "failed", "reason": s.reason}
+            for s in scores
+        ]
+        return MadeTrial(item_id, trace_ids[0], outcome, results)
 
     def _report_crash(self, item_id: str, error: Exception) -> None:
         said = redact(f"{type(error).__name__}: {error}")[:300]

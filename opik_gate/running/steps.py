@@ -16,7 +16,7 @@ from opik_gate.errors import Blocked, NothingToVerify, NoUsableBaseline, Outage
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import connect
 from opik_gate.opik_api.lag import wait_for
-from opik_gate.opik_api.new_run import end_run, start_run
+from opik_gate.opik_api.new_run import end_run, start_run, store_results
 from opik_gate.opik_api.runs import get_run
 from opik_gate.opik_api.suites import find_project, find_suite, list_suites
 from opik_gate.policy.load import LoadedPolicy
@@ -76,7 +76,7 @@ def verify_run(target: Target, plan: Plan, made: list[MadeTrial], verify: bool) 
     target = replace(
         target, candidate=replace(run, project_id=run.project_id or plan.run.project_id)
     )
-    reading = _read_back(target, made)
+    reading = _read_back(target, plan, made)
     if reading.judge_failed and not reading.crashed:
         raise judge_failure(run)
     if not verify:
@@ -125,24 +125,28 @@ def _linked(made: list[MadeTrial], plan: Plan) -> list[dict[str, Any]]:
     ]
 
 
-def _read_back(target: Target, made: list[MadeTrial]) -> Reading:
+def _read_back(target: Target, plan: Plan, made: list[MadeTrial]) -> Reading:
     """The verdict rests on what Opik holds, so that every later one agrees. It must hold it all."""
     assert target.candidate
     run, reader = target.candidate, target.reader()
 
-    def lacking(reading: Reading) -> int:
+    def lacking(reading: Reading) -> list[MadeTrial]:
         stored = {trial.trace_id: trial for trial in reading.trials if trial.traced}
         judged = {id_ for id_, item in reading.items.items() if item.assertions}
-        return sum(
-            one.trace_id not in stored
-            or (one.item_id in judged and stored[one.trace_id].outcome == "unjudged" != one.outcome)
+        return [
+            one
             for one in made
-        )
+            if one.trace_id not in stored
+            or (one.item_id in judged and stored[one.trace_id].outcome == "unjudged" != one.outcome)
+        ]
 
-    if lacking(reader.read([run])[0]):
+    if lost := lacking(reader.read([run])[0]):
+        # The SDK tries only once to upload a result, and one error would waste the whole run.
+        store_results(target.opik, plan.project, {one.trace_id: one.results for one in lost})
+        reader.read_again([run])
         wait_for(target.opik, reader, [run], target.wait)
     [reading] = reader.read([run])
-    if count := lacking(reading):
+    if count := len(lacking(reading)):
         reason = f"Opik lost the trace or the results of {count:,} of the {len(made):,} trials."
         raise Outage(reason, "Check that Opik is healthy, then run the suite again.")
     return reading

@@ -203,6 +203,12 @@ def test_a_stale_snapshot_is_not_decided_on(sandbox, shop):
     assert run(refund="FFFFF").status == "hold"
 
 
+def test_results_whose_upload_failed_are_sent_again(sandbox, shop):
+    run()
+    sandbox.fault = failing("/assertion-results", Reply(500), times=1)
+    assert run().status == "ship"
+
+
 def test_results_that_opik_lost_block_and_name_the_run(sandbox, shop, monkeypatch):
     monkeypatch.setattr("opik_gate.running.steps.WAIT_SECONDS", 0)
     run()
