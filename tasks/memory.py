@@ -4,7 +4,7 @@ import httpx
 import msgspec
 from prefect import get_client
 from prefect.client.schemas.actions import VariableCreate, VariableUpdate
-from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+from prefect.context import SettingsContext, get_settings_context
 from prefect.variables import Variable
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_random_exponential
 
@@ -48,13 +48,18 @@ def remember(suite_id: str, memory: Memory, unless: Memory | None = None) -> Non
     if memory == unless:
         return
     name, value = variable_name(suite_id), msgspec.to_builtins(memory)
-    with (
-        temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
-        get_client(sync_client=True) as client,
-    ):
+    with _without_prefects_retries(), get_client(sync_client=True) as client:
         try:
             client.update_variable(VariableUpdate(name=name, value=value))
         except httpx.HTTPStatusError as error:
             if error.response.status_code != httpx.codes.NOT_FOUND:
                 raise
             client.create_variable(VariableCreate(name=name, value=value, tags=["opik-gate"]))
+
+
+def _without_prefects_retries() -> SettingsContext:
+    """`temporary_settings` does the same, but takes 40 ms to validate every setting again."""
+    now = get_settings_context()
+    client = now.settings.client.model_copy(update={"max_retries": 0})
+    settings = now.settings.model_copy(update={"client": client})
+    return SettingsContext(profile=now.profile, settings=settings)

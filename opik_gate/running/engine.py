@@ -6,6 +6,7 @@ Opik then keeps. So the engine only traces and judges here, and the trials are l
 
 import gc
 import logging
+import os
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -50,8 +51,7 @@ class Engine:
         workers: int,
     ) -> None:
         self._tests, self._judge, self._workers = tests, judge, workers
-        self._client = opik.Opik(project_name=project)
-        self._client.config.log_start_trace_span = False  # or every span is uploaded twice
+        self._client = _client(project)
         self._engine = EvaluationEngine(
             self._client, project, 1, 0, "experiment", ErrorTolerance.METRIC_ERRORS
         )
@@ -137,6 +137,17 @@ class Engine:
         if said not in self._crashes and len(self._crashes) < 10:
             self._crashes.add(said)
             log.warning("Item %s crashed: %s", item_id, said)
+
+
+def _client(project: str) -> opik.Opik:
+    """By default it would upload each span twice, and only the environment can tell it not to."""
+    if (setting := "OPIK_LOG_START_TRACE_SPAN") in os.environ:
+        return opik.Opik(project_name=project)
+    os.environ[setting] = "false"
+    try:
+        return opik.Opik(project_name=project)
+    finally:
+        del os.environ[setting]
 
 
 @contextmanager

@@ -65,6 +65,13 @@ def test_a_run_longer_than_one_recording_loses_no_trial(shop, monkeypatch):
     assert (result.status, result.run.trials, len(result.regressions)) == ("hold", 7, 1)
 
 
+def test_no_span_is_uploaded_before_it_ends(sandbox, shop):
+    run()
+    batches = [one.body["spans"] for one in sandbox.requests if one.path.endswith("/spans/batch")]
+    assert batches
+    assert all(span.get("end_time") for batch in batches for span in batch)
+
+
 def test_noise_is_confirmed_away_and_listed(sandbox, shop):
     sandbox.model.garbles = "garbled"
     run()
