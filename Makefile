@@ -19,7 +19,7 @@ demo: $(READY)
 	@$(BIN)/opik-gate demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 test-live: $(READY)
 	OPIK_GATE_TEST_LIVE=1 $(BIN)/pytest -m contract $(ARGS)
