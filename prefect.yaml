@@ -21,6 +21,8 @@ deployments:
   entrypoint: opik_gate.flows.capture.capture
   tags:
   - opik-gate
+  parameters:
+    policy: '{{ $OPIK_GATE_POLICY }}'
   work_pool:
     name: opik-gate
     job_variables:

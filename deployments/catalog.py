@@ -12,7 +12,7 @@ def deployments(cron: str, timezone: str, policy: str, record: bool) -> list[dic
     """In prefect.yaml's terms. Prefect knows them as `opik-gate-verify/verify` and so on."""
     jobs: dict[str, dict[str, Any]] = {
         "verify": {"parameters": {"policy": policy}},
-        "capture": {},
+        "capture": {"parameters": {"policy": policy}},
         "accept": {"parameters": {"policy": policy}},
         "nightly": {
             "parameters": {"policy": policy, "record": record},

@@ -5,15 +5,17 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Event, Thread
 
 import httpx
 
 from opik_gate.errors import Blocked
 
 _START_SECONDS = 180
+_GRACE_SECONDS = 5
 
 
 class LocalServer:
@@ -30,6 +32,7 @@ class LocalServer:
             ) from None
         self.url = f"http://127.0.0.1:{port}"
         self.api_url = f"{self.url}/api"
+        self._stopping = Event()
         home.mkdir(parents=True, exist_ok=True)
         self._log = home / "opik-gate-server.log"
         command = [sys.executable, "-P", "-m", "prefect", "server", "start", "--analytics-off"]
@@ -64,7 +67,19 @@ class LocalServer:
                 time.sleep(0.1)
         raise Blocked("The local Prefect server did not start.", f"Read {self._log}.")
 
+    def if_it_dies(self, react: Callable[[Path], None]) -> None:
+        """`react` is given the server's log."""
+
+        def watch() -> None:
+            self._process.wait()
+            # Ctrl-C in a terminal reaches the server too, a moment before we come to stop it.
+            if not self._stopping.wait(_GRACE_SECONDS):
+                react(self._log)
+
+        Thread(target=watch, daemon=True).start()
+
     def stop(self) -> None:
+        self._stopping.set()
         self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(10)

@@ -1,14 +1,17 @@
 """Run the deployments in this process, with no work pool."""
 
 import logging
+import os
 import pkgutil
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import prefect
 from opik_gate.deployments.catalog import FLOWS, deployments
-from opik_gate.deployments.connection import check_prefect
+from opik_gate.deployments.doctor import examine
 from opik_gate.deployments.local_server import local_server
+from opik_gate.tasks.connection import check_prefect
 from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
@@ -46,12 +49,14 @@ def serve(
             server = stack.enter_context(local_server(port, get_current_settings().home))
             log.info("No PREFECT_API_URL is set, so a local Prefect server is starting")
             server.wait()
+            server.if_it_dies(_stop_too)
             stack.enter_context(
                 temporary_settings({"api.url": server.api_url, "ui_url": server.url})
             )
         # Prefect derives its links from the API's address, password and all, and logs them.
         ui_url = redact(get_current_settings().ui_url or "")
         stack.enter_context(temporary_settings({"ui_url": ui_url}))
+        _refuse_a_broken_set_up(str(path or ""))
         for deployment in served:
             _delete_replaced(deployment)
         log.info("Policy: %s", path or "the defaults")
@@ -59,6 +64,21 @@ def serve(
         log.info("Prefect UI: %s/deployments", ui_url)
         # Unpaused, a night that this process misses still runs when it returns.
         prefect.serve(*served, pause_on_shutdown=False, print_starting_message=False)
+
+
+def _refuse_a_broken_set_up(policy: str) -> None:
+    essential, others = examine(policy, post=False, call_judge=False)
+    for one in essential + others:
+        if one.state != "ok":
+            log.warning("%s: %s %s", one.name, one.found, one.remedy)
+    if faults := [one for one in essential if one.state == "fault"]:
+        raise Blocked(f"{faults[0].name}: {faults[0].found}", faults[0].remedy or "")
+
+
+def _stop_too(server_log: Path) -> None:
+    """At once: Prefect's own shutdown would keep calling the server. A supervisor restarts both."""
+    log.error("The local Prefect server has stopped, and so does serve. Read %s.", server_log)
+    os._exit(5)
 
 
 def _deployment(entry: dict[str, Any]) -> RunnerDeployment:

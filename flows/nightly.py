@@ -1,4 +1,5 @@
 import logging
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,10 +17,10 @@ from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
 from opik_gate.concurrency import in_parallel
-from opik_gate.errors import NothingToVerify
+from opik_gate.errors import Blocked, NothingToVerify
 from opik_gate.nightly.report import outline
 from opik_gate.nightly.result import NightResult, could_not_run, night_of
-from opik_gate.nightly.steps import NightlySuite
+from opik_gate.nightly.steps import SUITES_AT_ONCE, NightlySuite
 from opik_gate.slack.delivery import SECRETS, Slack
 from opik_gate.slack.memory import Memory
 from opik_gate.slack.news import Audience, News, news_of
@@ -27,11 +28,10 @@ from opik_gate.verifying.steps import no_verdict
 
 log = logging.getLogger(__name__)
 
-SUITES_AT_ONCE = 6
-
 
 @flow(
     name="opik-gate-nightly",
+    description="Verify every suite's newest run of the main branch, and tell Slack.",
     flow_run_name=lambda: f"nightly {datetime.now(UTC):%Y-%m-%d}",
     persist_result=False,
 )
@@ -48,30 +48,32 @@ def nightly(
         projects: Only the suites of these Opik projects. Empty: the whole workspace.
         suites: Only the suites with these names. Empty: all of them.
         policy: The policy file's path. Empty: the one this deployment was set up with.
-        record: Write each verdict into its candidate's config in Opik.
+        record: Write each verdict onto its candidate in Opik.
         wait: The most seconds to wait for Opik to catch up with a fresh run.
     """
     projects, suites = ([name.strip() for name in names] for names in (projects, suites))
-    with one_at_a_time(), secrets_from_blocks(*SECRETS):
-        if overtaken():
-            return Completed(name="Skipped", message="Another run has covered this late one.")
+    with secrets_from_blocks(*SECRETS) as refused, ExitStack() as stack:
         slack, news = Slack(), {}
-        audience: Audience = "slack" if slack.configured else "terminal"
         try:
+            stack.enter_context(one_at_a_time())
+            if overtaken():
+                return Completed(name="Skipped", message="Another run has covered this late one.")
             found = find_suites(projects, suites, load_policy(policy), wait)
+            audience: Audience = "slack" if slack.configured else "terminal"
             each = in_parallel(lambda one: _gate(one, record, audience), found, SUITES_AT_ONCE)
             news = {one.target.suite.id: said for one, said in zip(found, each, strict=True)}
             night = night_of([one.outcome for one in each])
         except Exception as error:
             night = could_not_run(error)
-        night, unsent = notify_night(slack, night)
-        for suite_id, one in news.items():
-            if unsent is not None and not any(one.outcome is lost for lost in unsent):
-                remember(suite_id, one.once_delivered, unless=one.until_delivered)
+        night, unsent = notify_night(slack, night, refused)
+        if unsent is not None:
+            _remember_delivered(news, unsent)
     report = outline(night)
-    publish_report("nightly", report)
+    publish_report(report, card=None if projects or suites else "nightly")
     if night.slack == "failed":
         report.status = "not_delivered"
+    elif night.reason is None and night.status not in ("ship", "idle"):
+        report.status = "reported"  # a completed state is green, which a hold must not look
     return final_state(report, night, completed=night.reason is None)
 
 
@@ -95,5 +97,14 @@ def _gate(suite: NightlySuite, record: bool, audience: Audience) -> News:
         news = replace(news, once_delivered=news.until_delivered)
     if isinstance(news.outcome, NightResult):
         log.info("Gated %s: %s", name, news.outcome.status)
-        publish_verdict(news.outcome)
+        publish_verdict(news.outcome, as_present_state=not suite.missing)
     return news
+
+
+def _remember_delivered(news: dict[str, News], unsent: list[NightResult]) -> None:
+    try:
+        for suite_id, one in news.items():
+            if not any(one.outcome is lost for lost in unsent):
+                remember(suite_id, one.once_delivered, unless=one.until_delivered)
+    except Blocked as error:
+        log.warning("The next nightly may repeat tonight's news. %s", error.reason)

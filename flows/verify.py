@@ -15,6 +15,7 @@ from opik_gate.verifying.steps import Request, Target, no_verdict, not_recorded
 
 @flow(
     name="opik-gate-verify",
+    description="Give one verdict on a run. The report is under the run's Artifacts.",
     flow_run_name=run_name("verify", "suite", "candidate_id"),
     persist_result=False,
 )
@@ -32,15 +33,15 @@ def verify(
     """Give one verdict on a candidate run. Only Ship is a completed state.
 
     Args:
-        suite: The test suite's name. Leave it empty if you give both run ids.
-        baseline_id: The run to compare with. Empty: the last that passed or was accepted.
-        candidate_id: The run to judge. Empty: the suite's newest.
+        suite: The test suite's name. Or paste a link to the suite, or to runs of it.
+        baseline_id: The run to compare with, by id, name or link. Empty: the gate's own choice.
+        candidate_id: The run to judge, by id, name or link. Empty: the suite's newest.
         project: The Opik project that the suite must be in. Empty: any.
         policy: The policy file's path. Empty: the one this deployment was set up with.
-        record: Write the verdict into the candidate's config in Opik.
+        record: Write the verdict onto the candidate in Opik.
         post_to_slack: Post the verdict to Slack too.
         wait: The most seconds to wait for Opik to catch up with a fresh run.
-        must_pass: Hold unless these items pass. Give each one's id, or its source trace's.
+        must_pass: Hold unless these items pass. Give each one's id or link, or its trace's.
     """
     request = Request(
         suite.strip(), baseline_id.strip(), candidate_id.strip(), project.strip(), wait, must_pass
@@ -55,7 +56,7 @@ def verify(
             result = no_verdict(error, request.suite, loaded, target)
         if post_to_slack:
             result = notify_verdict(result)
-    publish_verdict(result)
+    publish_verdict(result, as_present_state=False)
     return final_state(outline(result), result, completed=result.status == "ship")
 
 

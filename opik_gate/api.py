@@ -81,7 +81,7 @@ def run(
 
 
 def capture(
-    failure: str,
+    failure: str | Sequence[str] = "",
     *,
     assertions: Sequence[str] = (),
     expected: str = "",
@@ -95,34 +95,29 @@ def capture(
     model: str = "",
     no_proof: bool = False,
     dry_run: bool = False,
+    update: bool = False,
+    turn: int = 0,
+    scores: Sequence[str] = (),
+    errors: bool = False,
+    trace_tags: Sequence[str] = (),
+    queue: str = "",
+    since: str = "",
+    limit: int = 100,
+    policy: str | PathLike[str] = "",
 ) -> Capture:
-    """Turn a failure, named by its trace's id or link or in words, into a test that catches it."""
-    from opik_gate.capturing.find import find_case
-    from opik_gate.capturing.prove import get_assertions, prove
+    """Turn failures, named by id or link, described in words or selected, into tests."""
+    options = {name: value for name, value in locals().items() if name != "policy"}
+    from opik_gate.capturing.find import find_cases
+    from opik_gate.capturing.prove import draft_and_prove
     from opik_gate.capturing.request import Request
-    from opik_gate.capturing.store import already_captured, read_back, store
+    from opik_gate.capturing.store import read_back, store
+    from opik_gate.policy.load import load_policy
 
-    request = Request(
-        failure=failure,
-        assertions=_listed(assertions),
-        expected=expected,
-        expected_output=expected_output,
-        input=input,
-        tags=_listed(tags),
-        fields=_listed(fields),
-        suite=suite,
-        project=project,
-        intermittent=intermittent,
-        model=model,
-        no_proof=no_proof,
-        dry_run=dry_run,
-    )
+    for name in ("assertions", "tags", "fields", "scores", "trace_tags"):
+        options[name] = _listed(options[name])
     try:
-        case = find_case(request)
-        if existing := already_captured(case):
-            return existing
-        test = prove(case, get_assertions(case))
-        return read_back(case, test, store(case, test))
+        batch = find_cases(Request(**options), load_policy(policy))
+        return read_back(store(draft_and_prove(batch)))
     except Exception as error:
         return not_captured(error)
 

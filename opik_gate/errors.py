@@ -7,9 +7,10 @@ from difflib import get_close_matches
 class Blocked(Exception):
     """No result is possible: the cause, and one next step."""
 
-    def __init__(self, reason: str, next_step: str) -> None:
+    def __init__(self, reason: str, next_step: str, quote: str = "") -> None:
         super().__init__(reason, next_step)
-        self.reason = reason
+        self.reason = f"{reason} {quote}" if quote else reason
+        self.quote = quote  # words from a trace, which may be a customer's
         self.next_step = next_step
 
     def __str__(self) -> str:
@@ -55,6 +56,15 @@ def as_blocked(error: BaseException) -> Blocked:
     return Blocked(
         f"Unexpected {type(error).__name__}: {error}",
         "Run it again, and report this message as a bug if it repeats.",
+    )
+
+
+def certificate_refused(service: str, error: BaseException) -> Blocked | None:
+    if "CERTIFICATE_VERIFY_FAILED" not in str(error):
+        return None
+    return Blocked(
+        f"{service}'s TLS certificate is not trusted here, or is not valid for that address.",
+        "If a company's own authority or proxy signs it, set SSL_CERT_FILE to their certificates.",
     )
 
 

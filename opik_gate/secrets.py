@@ -2,18 +2,32 @@
 
 import os
 import re
+from collections.abc import Callable
 
-_SECRET_NAME = re.compile(r"(API_KEY|_TOKEN|WEBHOOK_URL|SECRET_ACCESS_KEY)$")
+HIDDEN = "[hidden]"
+SECRET_NAME = re.compile(r"(api_?key|(^|_)token|webhook_url|access_key|secret|password)$", re.I)
 _URL_PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
-# The application's own keys are not in our environment.
+# The application's own keys are not in our environment, so they are known by their shape.
 _KEY_SHAPED = re.compile(r"\b(sk-|xox[abp]-|gh[pos]_|AIza|AKIA)[\w-]{12,}|(?<=Bearer )\S{12,}")
+_LABELLED_KEY = re.compile(r"(api[ _-]?key(?: provided)?['\"]? ?[:=] ?['\"]?)[\w*.-]{8,}", re.I)
 _SHORTEST_SECRET = 8  # a placeholder key such as "x" must not blank out every x
 
 
 def redact(text: str, *secrets: str | None) -> str:
     """Servers and libraries quote what they were sent, so their words pass through here."""
-    from_environment = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
-    for secret in (*secrets, *from_environment):
-        if secret and len(secret := secret.strip()) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[hidden]")
-    return _URL_PASSWORD.sub("", _KEY_SHAPED.sub("[hidden]", text))
+    return redactor(*secrets)(text)
+
+
+def redactor(*secrets: str | None) -> Callable[[str], str]:
+    """For many texts: it reads the environment once."""
+    from_environment = (value for name, value in os.environ.items() if SECRET_NAME.search(name))
+    stripped = ((secret or "").strip() for secret in (*secrets, *from_environment))
+    known = [secret for secret in stripped if len(secret) >= _SHORTEST_SECRET]
+
+    def hide(text: str) -> str:
+        for secret in known:
+            text = text.replace(secret, HIDDEN)
+        text = _LABELLED_KEY.sub(rf"\1{HIDDEN}", _KEY_SHAPED.sub(HIDDEN, text))
+        return _URL_PASSWORD.sub("", text)
+
+    return hide

@@ -1,5 +1,7 @@
 """Numbers and sentences, as every message writes them."""
 
+from decimal import Decimal
+
 
 def percent(rate: float) -> str:
     return f"{round(rate * 100, 2):g}%"
@@ -14,7 +16,7 @@ def milliseconds(ms: float) -> str:
 
 
 def dollars(amount: float) -> str:
-    return f"${amount:.3g}"
+    return f"${Decimal(f'{amount:.3g}'):,f}"
 
 
 def sentences(*parts: str | None) -> str:

@@ -2,12 +2,9 @@
 
 from opik_gate.tasks.step import step
 
-from opik_gate.capturing import find, store
-from opik_gate.capturing import prove as proving
+from opik_gate.capturing import find, prove, store
 
-find_case = step(find.find_case)
-already_captured = step(store.already_captured)
-get_assertions = step(proving.get_assertions)
-prove = step(proving.prove)
-store_item = step(store.store)
+find_cases = step(find.find_cases)
+draft_and_prove = step(prove.draft_and_prove)
+store_items = step(store.store)
 read_back = step(store.read_back)

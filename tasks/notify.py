@@ -11,12 +11,17 @@ from opik_gate.secrets import redact
 from opik_gate.slack.blocks import details, digest
 from opik_gate.slack.delivery import Slack
 from opik_gate.verifying.result import Result
+from opik_gate.wording import sentences
 
 _post = step(Slack.post, "notify")
 
 
-def notify_night(slack: Slack, night: Night) -> tuple[Night, list[NightResult] | None]:
+def notify_night(
+    slack: Slack, night: Night, refused_secrets: list[Blocked]
+) -> tuple[Night, list[NightResult] | None]:
     """Also returns the results whose details were lost, or None if the digest itself was."""
+    if refused_secrets and not slack.configured:  # one of them may well be Slack's
+        return _undelivered(night, refused_secrets[-1]), None
     if not slack.configured:
         return night, []
     ui = redact(get_current_settings().ui_url or "")
@@ -28,8 +33,7 @@ def notify_night(slack: Slack, night: Night) -> tuple[Night, list[NightResult] |
             _post(slack, details(unsent[0]), thread)
             del unsent[0]
     except Blocked as error:
-        reason = " ".join(filter(None, [night.reason, error.reason]))
-        return replace(night, slack="failed", reason=reason, next_step=error.next_step), unsent
+        return _undelivered(night, error), unsent
     return replace(night, slack="sent"), []
 
 
@@ -39,3 +43,8 @@ def notify_verdict(result: Result) -> Result:
     except Blocked as error:
         return replace(result, notes=[*result.notes, f"{error.reason} {error.next_step}"])
     return result
+
+
+def _undelivered(night: Night, error: Blocked) -> Night:
+    reason = sentences(night.reason, error.reason)
+    return replace(night, slack="failed", reason=reason, next_step=error.next_step)

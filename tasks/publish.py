@@ -6,19 +6,25 @@ from collections.abc import Callable
 from hashlib import sha256
 from typing import Any
 
-import httpx
+from msgspec.structs import replace
+from opik_gate.tasks.connection import ask_prefect
 from prefect.artifacts import create_markdown_artifact
 from prefect.client.schemas.objects import State
 from prefect.events import emit_event
 from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
+from opik_gate.errors import Blocked
 from opik_gate.reports.markdown import escape, markdown
 from opik_gate.reports.outline import Outline, one_line
 from opik_gate.verifying import report as verdict
 from opik_gate.verifying.result import Result
+from opik_gate.wording import sentences
 
 log = logging.getLogger(__name__)
+_FIELD_OF_FLAG = {"assert": "assertions", "tag": "tags", "field": "fields", "score": "scores"}
+_FIELD_OF_FLAG |= {"trace-tag": "trace_tags"}
+_COMMAND_OR_FLAG = re.compile(r"`[^`]*`|(?<![\w-])--([a-z][a-z-]*)")
 
 
 class NotPassed(Exception):
@@ -32,19 +38,29 @@ class NotPassed(Exception):
         return str(self.args[0])
 
 
-def publish_report(key: str, outline: Outline) -> None:
-    description = f"{outline.badge}: {escape(outline.title)}"
+def _no_crash_report(record: logging.LogRecord) -> bool:
+    """Prefect logs every failed state as an unexpected exception, though a hold is none."""
+    return not (record.exc_info and isinstance(record.exc_info[1], NotPassed))
+
+
+for _name in ("prefect.flow_runs", "prefect.engine"):
+    logging.getLogger(_name).addFilter(_no_crash_report)
+
+
+def publish_report(outline: Outline, card: str | None = None) -> None:
+    """On this run. With `card`, it also becomes what the Artifacts page shows under that name."""
+    text, description = markdown(_for_a_form(outline)), f"{outline.badge}: {escape(outline.title)}"
     try:
-        create_markdown_artifact(markdown(outline), key, description)
-    except httpx.HTTPError as error:  # the result stands, and Slack must still hear it
-        log.warning("Prefect did not take the artifact %s: %s", key, type(error).__name__)
+        ask_prefect(lambda: create_markdown_artifact(text, card, description))
+    except Blocked as error:  # the result stands, and Slack must still hear it
+        log.warning("The report was not kept. %s", error.reason)
 
 
-def publish_verdict(result: Result) -> None:
+def publish_verdict(result: Result, as_present_state: bool) -> None:
     name = result.suite.name if result.suite else "unknown"
     slug = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:60]
     key = f"verdict-{slug}-{sha256(name.encode()).hexdigest()[:8]}"
-    publish_report(key, verdict.outline(result))
+    publish_report(verdict.outline(result), key if as_present_state else None)
     emit_event(
         event=f"opik-gate.verdict.{result.status}",
         resource={"prefect.resource.id": f"opik-gate.{key}", "prefect.resource.name": name},
@@ -59,8 +75,12 @@ def publish_verdict(result: Result) -> None:
 
 
 def final_state(outline: Outline, result: Any, *, completed: bool) -> State[Any]:
+    outline = _for_a_form(outline)
     name = outline.status.title().replace("_", "")
-    message = " ".join([outline.title, *outline.facts[:1] * (outline.status == "blocked")])
+    cause = outline.facts[0] if outline.facts and not (completed or outline.lines) else None
+    step = outline.next_step and sentences("Next:", outline.next_step, outline.next_url)
+    message = sentences(f"{outline.title}.", cause, step)
+    log.info("%s: %s", outline.badge, message)
     if completed:
         return Completed(name=name, message=message, data=result)
     return Failed(
@@ -86,3 +106,26 @@ def run_name(job: str, *parameters: str) -> Callable[[], str]:
         return f"{job} {next(filter(None, given), '')}".strip()
 
     return name
+
+
+def _for_a_form(outline: Outline) -> Outline:
+    """Messages name the command's flags, and whoever reads this filled in the flow's form."""
+
+    def field(found: re.Match[str]) -> str:
+        name = found[1] and _FIELD_OF_FLAG.get(found[1], found[1].replace("-", "_"))
+        return f"the form's {name}" if name in flow_run.parameters else found[0]
+
+    def reworded(text: str) -> str:
+        return _COMMAND_OR_FLAG.sub(field, text)
+
+    sections = [
+        replace(one, entries=[replace(entry, step=reworded(entry.step)) for entry in one.entries])
+        for one in outline.sections
+    ]
+    return replace(
+        outline,
+        facts=[reworded(fact) if outline.status == "blocked" else fact for fact in outline.facts],
+        sections=sections,
+        notes=[reworded(note) for note in outline.notes],
+        next_step=reworded(outline.next_step),
+    )

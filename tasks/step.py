@@ -12,7 +12,7 @@ from prefect.client.schemas.objects import State
 from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
 
-from opik_gate.errors import as_blocked, worth_retrying
+from opik_gate.errors import Blocked, as_blocked, worth_retrying
 from opik_gate.secrets import redact
 
 P = ParamSpec("P")
@@ -24,6 +24,17 @@ _progress.setLevel(logging.INFO)
 _to_the_runs_log = APILogHandler()
 _to_the_runs_log.addFilter(lambda _: FlowRunContext.get() is not None)
 _progress.addHandler(_to_the_runs_log)
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """A blocker names its own cause, and a traceback would make it look like a bug."""
+    error = record.exc_info and record.exc_info[1]
+    if isinstance(error, Blocked) and not error.reason.startswith("Unexpected"):
+        record.msg, record.args, record.exc_info = error.reason, (), None
+    return True
+
+
+logging.getLogger("prefect.task_runs").addFilter(_without_traceback)
 
 
 def step(work: Callable[P, R], name: str = "", run_name: str | None = None) -> Task[P, R]:

@@ -9,13 +9,14 @@ from opik_gate.verifying import steps
 
 
 @step
-def load_policy(path: str) -> load.LoadedPolicy:
+def load_policy(path: str, gives_a_verdict: bool = True) -> load.LoadedPolicy:
     run = (context := FlowRunContext.get()) and context.flow_run
     if run and run.deployment_id and not path.strip():
         # A blank field in the form replaces the deployment's value, and must not mean the defaults.
         with get_client(sync_client=True) as client:
             path = client.read_deployment(run.deployment_id).parameters.get("policy") or ""
-    return load.load_policy(path, file_required=bool(run and run.work_pool_name))
+    on_a_worker = bool(run and run.work_pool_name)
+    return load.load_policy(path, file_required=on_a_worker and gives_a_verdict)
 
 
 find_target = step(steps.find_target, "find suite")

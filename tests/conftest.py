@@ -55,6 +55,7 @@ def pytest_unconfigure():
 def sandbox(tmp_path, monkeypatch):
     from opik_gate.capturing import store
     from opik_gate.opik_api import client, lag
+    from opik_gate.slack import delivery
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(client, "FIRST_PAUSE_SECONDS", 0.001)
@@ -62,6 +63,7 @@ def sandbox(tmp_path, monkeypatch):
     if not LIVE:
         monkeypatch.setattr(lag, "SDK_BATCHING", timedelta(0))
     monkeypatch.setattr(store, "PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(delivery, "SECONDS_BETWEEN_POSTS", 0)
     SANDBOX.reset()
     return SANDBOX
 
@@ -98,6 +100,20 @@ def dataset_team(team):
 def webhook(sandbox, monkeypatch):
     monkeypatch.setenv("SLACK_WEBHOOK_URL", sandbox.url + WEBHOOK_PATH)
     return sandbox.slack
+
+
+@pytest.fixture
+def untrusted_url():
+    """A stand-in behind a certificate that no known authority has signed."""
+    import ssl
+
+    import trustme
+
+    context, server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), Sandbox()
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    with server:
+        yield server.url.replace("http", "https")
 
 
 @pytest.fixture(scope="session")

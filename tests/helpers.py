@@ -11,11 +11,13 @@ from pathlib import Path
 import yaml
 from typer.testing import CliRunner
 
+import opik_gate
 from opik_gate.cli.app import app
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 EXIT_CODES = {"hold": 1, "needs_review": 3, "insufficient_evidence": 4, "blocked": 5}
+SUITE = "support-bot-regressions"
 SAFETY = {"data": {"tags": ["safety"]}}
 
 
@@ -39,6 +41,23 @@ def write_policy(**keys):
 def verify(*args, **policy):
     write_policy(**policy)
     return as_json("verify", *(args or ["suite"]))
+
+
+def capture(*args):
+    return as_json("capture", *args)
+
+
+def stored(sandbox, name=SUITE):
+    return list(sandbox.store.find_dataset(name).versions[-1].items.values())
+
+
+def assert_catches(bad_app, fixed_app):
+    """`run` fails every captured item on the one application, and passes it on the other."""
+    write_policy(min_items=1, latency_p90_max_increase="off")
+    failing = opik_gate.run(SUITE, app=bad_app, confirm=False)
+    assert {item.outcome for item in failing.new_items} == {"failed"}, failing
+    fixed = opik_gate.run(SUITE, app=fixed_app, confirm=False, verify=False)
+    assert {item.outcome for item in fixed.new_items} == {"passed"}, fixed
 
 
 def accepting(suite):
@@ -120,6 +139,8 @@ def background(program, *args, log="process.log", **options):
             stdout=output,
             stderr=output,
             start_new_session=True,
+            # A test run that was started in the background ignores Ctrl-C, and passes that on.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             **options,
         )
     try:

@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 SCORES = {"equals_metric": 1, "made_up": {"max": 0.2}}
 
@@ -16,6 +17,7 @@ class Team:
         self.opik, self.project = opik, f"opik-gate-test-{uuid.uuid4().hex[:12]}"
         self.client = opik.Opik(project_name=self.project)
         self.name = f"{self.project}-regressions"
+        self.queues = []
 
     def add_items(self, count, **options):
         suite = self.client.get_or_create_test_suite(
@@ -59,8 +61,20 @@ class Team:
         metrics = [Equals(), MadeUp("made_up")]
         return self.opik.evaluate(self.dataset, task, metrics, verbose=0).experiment_id
 
-    def trace(self, given, output):
-        trace = self.client.trace(name="chat", input=given, output=output)
+    def queue(self, scope, id_):
+        api, queue_id = self.client.rest_client, self.opik.id_helpers.generate_id()
+        project_id = api.projects.retrieve_project(name=self.project).id
+        api.annotation_queues.create_annotation_queue(
+            id=queue_id, project_id=project_id, name="Bad", scope=scope
+        )
+        self.queues.append(queue_id)
+        api.annotation_queues.add_items_to_annotation_queue(queue_id, ids=[id_])
+
+    def trace(self, given, output, **fields):
+        given = given if isinstance(given, dict) else {"text": given}
+        output = {"output": output} if isinstance(output, str) else output
+        ended = datetime.now(UTC) + timedelta(milliseconds=1)
+        trace = self.client.trace(name="chat", input=given, output=output, end_time=ended, **fields)
         self.client.span(trace_id=trace.id, name="answer")
         self.client.flush()
         return trace.id
@@ -74,6 +88,8 @@ class Team:
             ]:
                 api.experiments.delete_experiments_by_id(ids=runs)
             api.datasets.delete_dataset(suite.id)
+        with suppress(Exception):
+            api.annotation_queues.delete_annotation_queue_batch(ids=self.queues)
         with suppress(Exception):
             api.projects.delete_project_by_id(api.projects.retrieve_project(name=self.project).id)
         self.client.end()

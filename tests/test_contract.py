@@ -1,6 +1,8 @@
 """The unpatched Opik SDK makes the runs and traces. `make test-live` runs this on a real Opik."""
 
+import base64
 import os
+import random
 from contextlib import closing
 
 import pytest
@@ -36,7 +38,7 @@ def test_an_application_that_raises_holds(team):
     result = quick_verify(team)
     assert result["status"] == "hold"
     assert [(one["input"], one["reason"]) for one in result["regressions"]] == [
-        ("q1", "The application crashed.")
+        ("q1", "The application crashed. ZeroDivisionError")
     ]
 
 
@@ -87,7 +89,8 @@ def test_a_judge_with_no_key_blocks(team, monkeypatch):
     team.run()
     monkeypatch.delenv("OPENAI_API_KEY")
     team.run()
-    assert_blocked(quick_verify(team), "judge failed", "API key")
+    assert_blocked(result := quick_verify(team), "judge failed", "API key")
+    assert "Error" in result["reason"]
 
 
 def test_a_judge_that_fails_for_one_item_needs_review(team, sandbox):
@@ -108,7 +111,8 @@ def test_recording_and_accepting_keep_the_config(team):
     assert as_json("accept", run, "--reason", "fine")["status"] == "accepted"
     record = team.client.get_experiment_by_id(run).get_experiment_data()
     assert record.metadata.keys() == {"git_sha", "verdict", "baseline_accepted"}
-    assert set(record.tags) == {"main", "baseline"}
+    assert set(record.tags) == {"main", "baseline", "gate:ship"}
+    assert [(one.name, one.value) for one in record.experiment_scores] == [("gate", 1)]
 
 
 def test_a_captured_item_catches_its_failure_and_guards_safety(team):
@@ -163,7 +167,10 @@ def test_run_repeats_a_surprise_and_opiks_own_figures_agree(team):
     assert quick_verify(team)["flaky"][0]["candidate_runs"] == "2/3"
     record = team.client.get_experiment_by_id(result.run.experiment_id).get_experiment_data()
     assert (record.status, record.passed_count, record.total_count) == ("completed", 3, 4)
-    assert (record.tags, record.metadata["verdict"]["status"]) == (["main"], "hold")
+    assert (set(record.tags), record.metadata["verdict"]["status"]) == (
+        {"main", "gate:hold"},
+        "hold",
+    )
 
 
 def test_a_result_that_is_sent_after_its_run_counts(team):
@@ -197,3 +204,119 @@ def test_a_plain_datasets_scores_are_its_assertions(dataset_team):
     team.evaluate({"q0": "wrong"})
     [regression] = quick_verify(team, scores=SCORES)["regressions"]
     assert (regression["input"], regression["assertion"]) == ("q0", "equals_metric ≥ 1")
+
+
+def test_names_links_waivers_history_and_a_changed_verdict(team):
+    team.add_items(3)
+    team.run(experiment_name=f"{team.project}-old")
+    team.run({"q1": "wrong"}, experiment_name=f"{team.project}-new")
+    write_policy(**STEADY | {"min_items": 1})
+    held = as_json("verify", team.name, "--candidate", f"{team.project}-new", "--record")
+    [case] = held["regressions"]
+    assert (case["baseline_output"], case["candidate_output"]) == ("right", "wrong")
+    assert [
+        run["cost_per_trial"] for run in as_json("history", team.name)["runs"]
+    ] == pytest.approx([0.002] * 2)
+
+    as_json("waive", case["url"], "--reason", "known", "--owner", "us", "--until", "2999-01-01")
+    assert as_json("verify", held["compare_url"], "--record")["status"] == "ship"
+    record = team.client.get_experiment_by_id(
+        held["candidate"]["experiment_id"]
+    ).get_experiment_data()
+    assert (record.tags, record.experiment_scores[0].value) == (["gate:ship"], 1)
+
+
+def test_opik_says_its_version_and_the_keys_workspace():
+    from opik_gate.opik_api.client import connect
+    from opik_gate.opik_api.server import server_version
+
+    opik = connect()
+    assert opik.get("auth/workspace", dict)["workspace_name"] in opik.links.workspace_url
+    assert server_version(opik)[:1] in ((), (2,))
+
+
+def test_set_up_defines_the_label_once(team):
+    from opik_gate.opik_api import labels
+    from opik_gate.opik_api.client import connect
+
+    opik, api = connect(), team.client.rest_client.feedback_definitions
+    assert not labels.is_defined(opik, team.project)
+    labels.define(opik, team.project), labels.define(opik, team.project)
+    [defined] = api.find_feedback_definitions(name=team.project).content
+    assert labels.is_defined(opik, team.project)
+    api.delete_feedback_definition_by_id(defined.id)
+    assert defined.details.categories == {"right": 1, "wrong": 0}
+
+
+def selected(team, *selection):
+    result = as_json("capture", *selection, "--project", team.project, "--dry-run")
+    return [(one["trace_id"], one["status"]) for one in result["results"]]
+
+
+def test_traces_are_selected_by_score_error_tag_queue_and_age(team):
+    error = {"exception_type": "KeyError", "traceback": "…"}
+    low, crashed = (
+        team.trace("low", "wrong", tags=["C++"]),
+        team.trace("crashed", None, error_info=error),
+    )
+    team.trace("other", "wrong", tags=["C++ faq"])
+    team.client.log_traces_feedback_scores([{"id": low, "name": "helpful", "value": 0.2}])
+    team.client.flush()
+    team.client.rest_client.traces.add_trace_comment(low, text="Should say right")
+    team.queue("trace", low)
+    for selection in (
+        ["--score", "helpful<0.5", "--since", "1h"],
+        ["--trace-tag", "C++"],
+        ["--queue", "bad"],
+    ):
+        assert selected(team, *selection) == [(low, "would_capture")]
+    assert selected(team, "--errors") == [(crashed, "would_capture")]
+    assert_blocked(
+        as_json("capture", "--score", "helpfl<1", "--project", team.project), "helpfl", "helpful"
+    )
+
+
+def test_a_thread_is_captured_by_its_id_its_score_and_its_queue(team):
+    api = team.client.rest_client
+    *_, last = (team.trace(text, "wrong", thread_id="Chat 1+a/b") for text in ("first", "last"))
+    project_id = api.projects.retrieve_project(name=team.project).id
+    thread = until(
+        lambda: (
+            api.traces.get_trace_thread(
+                project_id=project_id, thread_id="Chat 1+a/b"
+            ).thread_model_id
+        )
+    )
+    score = {
+        "thread_id": "Chat 1+a/b",
+        "project_name": team.project,
+        "name": "resolved",
+        "value": 0,
+    }
+    api.traces.score_batch_of_threads(
+        scores=[score | {"source": "sdk", "reason": "Should say right"}]
+    )
+    team.queue("thread", thread)
+    for selection in (["--score", "resolved=0"], ["--queue", "bad"]):
+        assert selected(team, *selection) == [(last, "would_capture")]
+    item = as_json("capture", "Chat 1+a/b", "--project", team.project)["item"]
+    assert item["history"] == [{"input": {"text": "first"}, "output": "wrong"}]
+
+
+def test_an_update_and_a_batch_keep_the_tags_column_and_each_version_can_be_read(team):
+    from opik_gate.opik_api import items
+    from opik_gate.opik_api.client import connect
+
+    first, *more = (team.trace(text, "wrong") for text in "abc")
+    item = as_json("capture", first, "--expected", "right", "--tag", "vip")["item"]
+    assert as_json("capture", *more, "--expected", "right")["suite"]["version"] == "v2"
+    assert as_json("capture", item["id"], "--update", "--tag", "safety")["status"] == "updated"
+    suite, stored = items.find_item(opik := connect(), item["id"])
+    assert (sorted(stored.tags), items.lost_since(opik, suite, "v1")) == (["safety", "vip"], [])
+
+
+def test_an_image_that_the_sdk_took_out_comes_back_as_it_was(team):
+    png = base64.b64encode(b"\x89PNG\r\n\x1a\n" + random.Random(0).randbytes(200_000)).decode()
+    given = {"image_url": f"data:image/png;base64,{png}"}
+    trace = team.trace(given, "wrong")
+    assert as_json("capture", trace, "--expected", "right", "--dry-run")["item"]["input"] == given

@@ -14,7 +14,11 @@ def outline(result: Acceptance) -> Outline:
     return Outline(
         status=result.status,
         title=title if accepted else "nothing accepted",
-        facts=[result.reason],
+        facts=[
+            f"Accepted on {result.accepted_at:%Y-%m-%d %H:%M} UTC: {result.reason}"
+            if accepted
+            else result.reason
+        ],
         sections=[
             *([Section(f"{verb}: failing safety items", unsafe, len(unsafe))] if unsafe else []),
             *sections(
@@ -23,13 +27,14 @@ def outline(result: Acceptance) -> Outline:
             ),
         ],
         notes=result.notes,
+        link=("Open", result.url) if result.url else None,
         next_step=result.next_step,
     )
 
 
 def _failure(one: Failure) -> Entry:
     how = [f"Assertion: {one_line(text, 300)}" for text in one.assertions] or ["It crashes."]
-    return Entry(one_line(one.input), [*how, f"Item {one.dataset_item_id}"])
+    return Entry(one_line(one.input), [*how, f"Item {one.dataset_item_id}"], one.url)
 
 
 def _change(one: Change) -> Entry:

@@ -1,5 +1,6 @@
 """What accept returns. The field names are the JSON contract."""
 
+from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ class Failure(Struct):
     input: Any
     assertions: list[str]  # those that it fails; none for a crash
     safety: bool
+    url: str
 
 
 class Change(Struct):
@@ -26,6 +28,8 @@ class Acceptance(Struct, kw_only=True):
     suite: str | None = None
     experiment_id: str | None = None
     name: str | None = None
+    url: str | None = None
+    accepted_at: datetime | None = None
     forgives: list[Failure] = []
     changes: list[Change] = []
     notes: list[str] = []

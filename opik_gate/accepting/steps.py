@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -17,8 +18,10 @@ from opik_gate.decision.runs import Run
 from opik_gate.decision.yardsticks import yardsticks
 from opik_gate.errors import Blocked, Outage
 from opik_gate.opik_api.lag import wait_for
+from opik_gate.opik_api.links import Links
 from opik_gate.opik_api.reader import SuiteReader
-from opik_gate.opik_api.runs import list_runs, store_acceptance
+from opik_gate.opik_api.recording import store_acceptance
+from opik_gate.opik_api.runs import list_runs
 from opik_gate.policy.model import Policy
 from opik_gate.verifying.steps import Target
 from opik_gate.wording import counted
@@ -31,15 +34,12 @@ def list_what_it_forgives(target: Target, reason: str) -> Acceptance:
     assert target.candidate
     if not (reason := reason.strip()):
         raise Blocked("An acceptance needs a reason.", "Say why this run may be the baseline.")
-    run, policy, reader = (
-        replace(target.candidate, acceptance=None),
-        target.policy.rules,
-        target.reader(),
-    )
+    run = replace(target.candidate, acceptance=None)
+    policy, reader = target.policy.rules, target.reader()
     wait_for(target.opik, reader, [run], target.wait)
     [reading] = reader.read([run])
     if reading.judge_failed:
-        raise judge_failure(run)
+        raise judge_failure(run, reader)
     check_finished(reading)
 
     runs = list_runs(target.opik, target.suite)
@@ -50,7 +50,8 @@ def list_what_it_forgives(target: Target, reason: str) -> Acceptance:
         suite=target.suite.name,
         experiment_id=run.id,
         name=run.name,
-        forgives=_failures(reading, baseline, choice, policy, reader),
+        url=target.opik.links.runs(choice.baseline, run),
+        forgives=_failures(reading, baseline, choice, policy, reader, target.opik.links),
         changes=list(_changes(reading, baseline, choice, policy, reader)),
         reason=reason,
         next_step="Run the suite again; that run will be compared with this one.",
@@ -79,7 +80,7 @@ def store(target: Target, acceptance: Acceptance, include_safety: bool) -> Accep
             next_step="Fix them, or forgive these very failures with --include-safety.",
         )
     store_acceptance(target.opik, acceptance.experiment_id, acceptance.reason, unsafe)
-    return acceptance
+    return replace(acceptance, accepted_at=datetime.now(UTC))
 
 
 def _choice(run: Run, runs: list[Run], policy: Policy, reader: SuiteReader) -> Choice:
@@ -93,7 +94,12 @@ def _choice(run: Run, runs: list[Run], policy: Policy, reader: SuiteReader) -> C
 
 
 def _failures(
-    reading: Reading, baseline: Reading, choice: Choice, policy: Policy, reader: SuiteReader
+    reading: Reading,
+    baseline: Reading,
+    choice: Choice,
+    policy: Policy,
+    reader: SuiteReader,
+    links: Links,
 ) -> list[Failure]:
     tags = tags_of(reading, baseline, choice, reader)
     # This acceptance takes the place of the last, so what that one forgave is listed again.
@@ -104,6 +110,7 @@ def _failures(
             item.input,
             sorted(filter(None, item.ways_of_failing)),
             policy.is_safety(tags[id_]),
+            links.row(id_, choice.baseline, choice.candidate),
         )
         for id_, item in sorted(reading.items.items())
         if item.failing

@@ -1,1 +1,1 @@
-"""Capture: find the case, get the assertions, prove, store, read back."""
+"""Capture: find the cases, draft and prove their assertions, store, read back."""

@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from opik_gate.chat import answer_of, texts_in
 from opik_gate.errors import Blocked
 
 MOST_ASSERTIONS = 2
@@ -45,18 +45,10 @@ def exact_assertion(expected_output: str) -> str:
     return f'The response is exactly: "{expected_output}"'
 
 
-def texts_in(value: Any) -> Iterator[str]:
-    """Values only: keys such as `output` and `content` are the logging's, not the answer's."""
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(part)
-    elif value is not None:
-        yield str(value)
-
-
 def gives_exactly(output: Any, expected: str) -> bool:
-    """The answer may sit anywhere in what was logged, and the expected output may be JSON text."""
+    """The text may sit anywhere in the answer, and the expected output may be JSON."""
+    answer = answer_of(output)
     with suppress(ValueError):
-        if output in (parsed := json.loads(expected), {"output": parsed}):
+        if json.loads(expected) in (output, answer):
             return True
-    return any(text.strip() == expected.strip() for text in texts_in(output))
+    return any(text.strip() == expected.strip() for text in texts_in(answer))

@@ -6,18 +6,23 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from opik.evaluation.metrics.score_result import ScoreResult
-from opik.evaluation.models import models_factory
 from opik.evaluation.suite_evaluators import LLMJudge
-from opik.evaluation.suite_evaluators.llm_judge.config import DEFAULT_MODEL_NAME
 from pydantic import BaseModel
 
+from opik_gate.chat import bounded
 from opik_gate.errors import Blocked
+from opik_gate.opik_api.sdk import judge_config, models_factory
 from opik_gate.secrets import redact
 
-# Asking LiteLLM would cost its five-second import. A provider that is not listed is simply tried.
+# Asking LiteLLM would cost its five-second import. Any other provider is simply tried:
+# Azure, Bedrock and Vertex have many ways to sign in.
 PROVIDER_KEYS = {
     r"openai/|gpt-|chatgpt-|o\d": ("OPENAI_API_KEY",),
     r"anthropic/|claude-": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
@@ -27,6 +32,7 @@ PROVIDER_KEYS = {
     r"openrouter/": ("OPENROUTER_API_KEY",),
 }
 _FACT_CHARACTERS = 20_000
+_OUTPUT_CHARACTERS = 100_000
 
 _DRAFT_INSTRUCTIONS = """\
 You turn one failure of an LLM application into a regression test.
@@ -40,8 +46,11 @@ Write one assertion that the bad output fails and a right output passes.
 - It is positive: "The response says 5 to 7 business days rather than 24 hours".
 - Add a second, negative one only to rule out one specific false statement.
 - Never rate quality ("is helpful") or use a scale. Never invent facts that are not in the record.
+"history" is the conversation before the input. "feedback" is what reviewers scored and said.
+If the application crashed, assert the least that any real answer to the input must do.
 If the record lists rejected drafts, avoid what was wrong with them.
 If you cannot tell what was wrong, give no assertions.
+Give none either if "description" is about another exchange than this input and output.
 
 Answer in JSON with these keys:
 "assertions": a list of zero, one or two strings.
@@ -58,7 +67,7 @@ class Draft(BaseModel):
 
 class Model:
     def __init__(self, name: str = "") -> None:
-        self.name = name.strip() or DEFAULT_MODEL_NAME
+        self.name = name.strip() or judge_config.DEFAULT_MODEL_NAME
 
     @property
     def key_names(self) -> tuple[str, ...]:
@@ -66,11 +75,23 @@ class Model:
 
     @property
     def missing_key(self) -> str | None:
-        has_key = any(os.environ.get(name, "").strip() for name in self.key_names)
-        return None if has_key else next(iter(self.key_names), None)
+        if not self._has_key() and _litellm_has_a_dotenv_file():
+            _litellm()
+        return None if self._has_key() else self.key_names[0]
+
+    def retired_snapshot(self) -> str | None:
+        """This model, or a dated form of it, if LiteLLM lists that as retired."""
+        today, name = f"{datetime.now(UTC):%Y-%m-%d}", self.name.removeprefix("openai/")
+        for known, facts in _litellm().model_cost.items():
+            dated = re.fullmatch(rf"{re.escape(name)}(-[\d-]{{8,10}})?", known)
+            if dated and facts.get("deprecation_date", "never") <= today:
+                return str(known)
+        return None
 
     def draft(self, facts: dict[str, Any]) -> Draft:
-        record = json.dumps({k: _bounded(v) for k, v in facts.items() if v}, ensure_ascii=False)
+        record = json.dumps(
+            {k: bounded(v, _FACT_CHARACTERS) for k, v in facts.items() if v}, ensure_ascii=False
+        )
         with self._calling("draft an assertion", "give the assertion with --assert"):
             reply = models_factory.get(self.name, track=False).generate_chat_completion(
                 [
@@ -91,11 +112,16 @@ class Model:
 
     def check(self) -> None:
         """One small call, since only the provider can say whether it takes the key."""
-        with self._calling("judge a sample", "name another with --model"):
+        with quiet_sdk(), self._calling("judge a sample", "name another with --model"):
             self._scores(["The response is a greeting"], "Hello", "Hello")
 
+    def _has_key(self) -> bool:
+        return not self.key_names or any(os.environ.get(n, "").strip() for n in self.key_names)
+
     def _scores(self, assertions: list[str], given: Any, output: Any) -> list[ScoreResult]:
-        results = LLMJudge(assertions, model=self.name, track=False).score(given, output)
+        results = LLMJudge(assertions, model=self.name, track=False).score(
+            given, bounded(output, _OUTPUT_CHARACTERS)
+        )
         # An unreadable reply comes back as a score of 0, which would look like proof.
         if len(results) != len(assertions) or any(r.scoring_failed for r in results):
             raise ValueError("its replies were unreadable")
@@ -103,13 +129,7 @@ class Model:
 
     @contextmanager
     def _calling(self, purpose: str, otherwise: str) -> Iterator[None]:
-        os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # else a download at import
-        import litellm
-
-        litellm.suppress_debug_info = True  # it prints advice to standard output
-        opik_log = logging.getLogger("opik")  # it logs providers' errors, which can quote the key
-        level = opik_log.level
-        opik_log.setLevel(logging.CRITICAL)
+        _litellm()
         try:
             yield
         except Exception as error:
@@ -118,12 +138,30 @@ class Model:
                 f"The model {self.name} failed to {purpose}: {cause}",
                 f"Check the model's name and its provider's key, or {otherwise}.",
             ) from None
-        finally:
-            opik_log.setLevel(level)
 
 
-def _bounded(value: Any) -> Any:
-    text = json.dumps(value, ensure_ascii=False)
-    if len(text) <= _FACT_CHARACTERS:
-        return value
-    return f"{text[: _FACT_CHARACTERS // 2]} [...] {text[-_FACT_CHARACTERS // 2 :]}"
+@contextmanager
+def quiet_sdk() -> Iterator[None]:
+    """Opik's SDK logs providers' errors, which can quote the key."""
+    opik_log = logging.getLogger("opik")
+    level = opik_log.level
+    opik_log.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        opik_log.setLevel(level)
+
+
+def _litellm() -> ModuleType:
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # else a download at import
+    import litellm
+
+    litellm.suppress_debug_info = True  # it prints advice to standard output
+    return litellm
+
+
+def _litellm_has_a_dotenv_file() -> bool:
+    """On import it loads the nearest `.env` above its own folder."""
+    spec = find_spec("litellm")
+    folders = Path(spec.origin).parents if spec and spec.origin else ()
+    return any((folder / ".env").is_file() for folder in folders)

@@ -1,63 +1,76 @@
-"""Get the assertions, and show that the bad output fails them."""
+"""Get each case's assertions, and show that its bad output fails them."""
 
+import logging
+from itertools import count
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 from msgspec.structs import replace
 
 from opik_gate.capturing.assertions import check_assertions, exact_assertion, gives_exactly
-from opik_gate.capturing.find import Case
-from opik_gate.capturing.model import Draft, Model
-from opik_gate.capturing.result import Proof
+from opik_gate.capturing.case import Batch, Case, Test, for_each
+from opik_gate.capturing.inputs import output_of
+from opik_gate.capturing.model import Draft, quiet_sdk
+from opik_gate.chat import answer_of, for_the_judge
 from opik_gate.errors import Blocked
 
+log = logging.getLogger(__name__)
+
 REDRAFTS = 2
+_AT_ONCE = 16
 _SAY_WHAT = "Say what the output should have been, with --expected or --assert."
 
 
-class Test(Struct, frozen=True):
-    """The item to be, before it is stored."""
+def draft_and_prove(batch: Batch) -> Batch:
+    total, done = len(batch.open_cases), count(1)
 
-    input: Raw
-    assertions: list[str]
-    origin: Literal["given", "exact", "drafted"]
-    failure: str = ""
-    input_drafted: bool = False
-    proof: Proof = "not_checked"
-    proof_note: str = ""
+    def one(case: Case) -> Case:
+        try:
+            return replace(case, test=_proven(batch, case, _unproven(batch, case)))
+        finally:
+            if (number := next(done)) % 10 == 0 or number == total > 1:
+                log.info("Drafting and proving: %d of %d", number, total)
+
+    with quiet_sdk():
+        return replace(batch, cases=for_each(batch.request, batch.cases, one, _AT_ONCE))
 
 
-def get_assertions(case: Case) -> Test:
-    request, model = case.request, Model(case.request.model)
+def _unproven(batch: Batch, case: Case) -> Test:
+    model = batch.model
     if case.input is None and model.missing_key:
         raise _no_input(f", and {model.missing_key} is not set to draft one")
-    origin: Literal["given", "exact", "drafted"] = "given"
-    if request.assertions:
-        assertions = list(dict.fromkeys(request.assertions))
-    elif request.expected_output and not request.expected.strip():
-        assertions, origin = [exact_assertion(request.expected_output)], "exact"
-    elif not model.missing_key:
-        assertions, origin = [], "drafted"
-    elif request.expected.strip():
-        assertions = [request.expected.strip()]
-    else:
-        why = f"There is no way to tell what was wrong: {model.missing_key} is not set for a draft."
-        raise Blocked(why, _SAY_WHAT)
-    if origin == "given":
-        check_assertions(assertions)
+    assertions, origin = _assertions_asked_for(batch, case)
     if case.input is not None and origin != "drafted":
         return Test(case.input, assertions, origin)
-
-    draft = _draft(case, {}) if origin == "drafted" else model.draft(_facts(case, {}))
+    draft = _draft(batch, case, {}) if origin == "drafted" else model.draft(_facts(batch, case, {}))
     if case.input is None and not draft.input.strip():
         raise _no_input(", and the model could not draft one")
-    text = case.input or Raw(msgspec.json.encode(draft.input))
-    return Test(text, assertions or draft.assertions, origin, draft.failure, case.input is None)
+    given = case.input or Raw(msgspec.json.encode(draft.input))
+    return Test(given, assertions or draft.assertions, origin, draft.failure, case.input is None)
 
 
-def prove(case: Case, test: Test) -> Test:
-    request, model, output = case.request, Model(case.request.model), case.output
+def _assertions_asked_for(
+    batch: Batch, case: Case
+) -> tuple[list[str], Literal["given", "exact", "drafted"]]:
+    request, expected = batch.request, batch.request.expected.strip()
+    if request.assertions:
+        return list(dict.fromkeys(request.assertions)), "given"
+    if request.expected_output and not expected:
+        return [exact_assertion(request.expected_output)], "exact"
+    if case.existing and case.existing.assertions and not expected:
+        return case.existing.assertions, "given"
+    if not (missing_key := batch.model.missing_key):
+        return [], "drafted"
+    if not expected:
+        why = f"There is no way to tell what was wrong: {missing_key} is not set for a draft."
+        raise Blocked(why, _SAY_WHAT)
+    check_assertions([expected])
+    return [expected], "given"
+
+
+def _proven(batch: Batch, case: Case, test: Test) -> Test:
+    request, model, output = batch.request, batch.model, output_of(case.trace)
     if request.no_proof or output is None:
         why = "--no-proof was given" if request.no_proof else "there is no output to judge"
         return replace(test, proof_note=f"Unproven: {why}.")
@@ -68,16 +81,16 @@ def prove(case: Case, test: Test) -> Test:
     if model.missing_key:
         return replace(test, proof_note=f"Unproven: {model.missing_key} is not set for the judge.")
 
-    given = msgspec.json.decode(test.input)
+    shown = for_the_judge(msgspec.json.decode(test.input), case.history, output)
     if request.expected_output:
-        given = {"input": given, "expected_output": request.expected_output}
+        shown["input"] = {"input": shown["input"], "expected_output": request.expected_output}
     rejected: dict[str, str] = {}
     for redrafts_left in range(REDRAFTS if test.origin == "drafted" else 0, -1, -1):
-        if not (passed := model.passes(test.assertions, given, output)):
+        if not (passed := model.passes(test.assertions, shown["input"], shown["output"])):
             return replace(test, proof="fails_on_trace")
         rejected |= {text: f"The bad output passes it: {why}" for text, why in passed.items()}
         if redrafts_left:
-            test = replace(test, assertions=_draft(case, rejected).assertions)
+            test = replace(test, assertions=_draft(batch, case, rejected).assertions)
     assertion, reason = next(iter(passed.items()))
     raise Blocked(
         f"The bad output passes '{assertion}', so it would never catch this failure. "
@@ -86,10 +99,10 @@ def prove(case: Case, test: Test) -> Test:
     )
 
 
-def _draft(case: Case, rejected: dict[str, str]) -> Draft:
+def _draft(batch: Batch, case: Case, rejected: dict[str, str]) -> Draft:
     redrafts_left = REDRAFTS
     while True:
-        draft = Model(case.request.model).draft(_facts(case, rejected))
+        draft = batch.model.draft(_facts(batch, case, rejected))
         if not draft.assertions:
             raise Blocked("The model cannot tell what was wrong with the output.", _SAY_WHAT)
         try:
@@ -103,13 +116,16 @@ def _draft(case: Case, rejected: dict[str, str]) -> Draft:
             return draft
 
 
-def _facts(case: Case, rejected: dict[str, str]) -> dict[str, Any]:
+def _facts(batch: Batch, case: Case, rejected: dict[str, str]) -> dict[str, Any]:
+    error = case.trace and case.trace.error_info
     return {
+        "history": case.history,
         "input": case.input and msgspec.json.decode(case.input),
-        "bad_output": case.output,
-        "error": case.trace and msgspec.to_builtins(case.trace.error_info),
+        "bad_output": answer_of(output_of(case.trace)),
+        "error": error and error.in_words,
+        "feedback": [line for one in (case.trace, case.thread) if one for line in one.feedback],
         "description": case.description,
-        "expected": case.request.expected or case.request.expected_output,
+        "expected": batch.request.expected or batch.request.expected_output,
         "rejected_drafts": rejected,
     }
 

@@ -1,57 +1,112 @@
 """Which recent trace a description is about. Opik's own search matches only one substring."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Sequence, Set
 
 import msgspec
+from msgspec import Struct
 
-from opik_gate.capturing.assertions import texts_in
+from opik_gate.chat import texts_in
 from opik_gate.opik_api import wire
 
-# Scripts written without spaces are matched a character at a time.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
-_FILLER = re.compile(
-    r"a|an|the|and|or|but|to|of|in|on|at|for|with|about|from|by|as|is|are|was|were|be|been|it|its"
-    r"|this|that|i|we|you|they|our|their|my|me|s|t|do(es)?n?|didn?|not|no|has|have|had|when|if"
-    r"|should(n)?|would|must|can|what|instead|than|rather|bot|model|agent|assistant|users?"
-    r"|customers?|someone|sa(ys?|id)|t(old|ells?)|asks?|asked|answer(s|ed)?|wrong(ly)?|gave|gives?"
-    r"|response|repl(y|ied|ies)"
-)
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
+_WORD = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W_{_UNSPACED}]+)")
+_HIRAGANA = re.compile("[\u3040-\u309f]")
 _LOW_SCORE = 0.5
+_RARE = 0.05  # the share of traces that a rare word is in, at most
+_CLEAR_LEAD = 1.5
+# With few traces every word looks rare. So each count starts from this many imagined traces, in
+# which a word is the more common the shorter it is, as in any language.
+_IMAGINED_TRACES = 10
+_SHORT, _MIDDLING, _LONG = 0.5, 0.15, 0.02
 
 
-def best_match(description: str, traces: Iterable[wire.Trace]) -> tuple[wire.Trace, str] | None:
-    """The trace, and why it was taken. It must hold half the description's words, two at least."""
-    wanted = {
-        _stem(w): w for w in _WORD.findall(description.casefold()) if not _FILLER.fullmatch(w)
-    }
-    needed = max(len(wanted) / 2, min(len(wanted), 2), 1)
-    matches = [(t, wanted.keys() & _stems(t)) for t in traces]
-    matches = [(trace, shared) for trace, shared in matches if len(shared) >= needed]
-    if not matches:
-        return None
-    trace, shared = max(matches, key=lambda m: (bool(_trouble(m[0])), len(m[1]), m[0].id))
-    words = ", ".join(word for stem, word in wanted.items() if stem in shared)
-    why = " and ".join([f"it matches {words}", *_trouble(trace)])
-    return trace, f"Took trace {trace.id}, the best of {len(matches)} that matched: {why}."
+class Match(Struct, frozen=True):
+    trace: wire.Trace
+    words: list[str]  # of the description, without those that any text holds
+    score: float
+    telling: bool  # it holds two rare words, or half the letters of all the longer ones
+
+    @property
+    def why(self) -> str:
+        return " and ".join([f"it matches {', '.join(self.words)}", *trouble(self.trace)])
 
 
-def _trouble(trace: wire.Trace) -> list[str]:
-    low = (
-        score
-        for score in trace.feedback_scores or ()
-        if score.value is not None and score.value < _LOW_SCORE
-    )
-    scores = [f"scored {score.value:g} on {score.name}" for score in low]
-    return (["ended in an error"] if trace.error_info else []) + scores
+def rank(description: str, traces: Sequence[wire.Trace]) -> list[Match]:
+    """Best first. Traces with the same words count once, as the one that went most wrong."""
+    from bm25s import BM25
+
+    by_words = {frozenset(_words(_text(t))): t for t in sorted(traces, key=worst_last)}
+    by_words.pop(frozenset(), None)
+    wanted = _words(description)
+    holding = Counter(stem for stems in by_words for stem in stems & wanted.keys())
+    if not holding:
+        return []
+
+    def share(stem: str) -> float:
+        imagined = _IMAGINED_TRACES * _usual_share(wanted[stem])
+        return (holding[stem] - 1 + imagined) / (len(by_words) - 1 + _IMAGINED_TRACES)
+
+    def letters(stems: Set[str]) -> int:
+        return sum(len(wanted[stem]) for stem in stems)
+
+    rare = {stem for stem in holding if share(stem) <= _RARE}
+    longer = {stem for stem, word in wanted.items() if _usual_share(word) < _SHORT}
+    if not (worth_matching := rare | (longer & holding.keys())):
+        return []
+    index = BM25()
+    index.index([list(stems) for stems in by_words], show_progress=False)
+    matches = []
+    for (stems, trace), score in zip(
+        by_words.items(), index.get_scores(list(worth_matching)), strict=True
+    ):
+        most_of_it = len(stems & longer) >= 2 and letters(stems & longer) >= letters(longer) / 2
+        telling = len(stems & rare) >= 2 or most_of_it
+        if telling or stems & rare or len(stems & longer) >= min(2, len(longer)) > 0:
+            words = [word for stem, word in wanted.items() if stem in stems & worth_matching]
+            weight = 2 if trouble(trace) else 1
+            matches.append(Match(trace, words, float(score) * weight, telling))
+    return sorted(matches, key=lambda match: (match.telling, match.score), reverse=True)
+
+
+def clearly_wins(matches: Sequence[Match]) -> bool:
+    best, *others = matches
+    return best.telling and all(best.score >= _CLEAR_LEAD * other.score for other in others)
+
+
+def worst_last(trace: wire.Trace) -> tuple[bool, str]:
+    return bool(trouble(trace)), trace.id
+
+
+def trouble(trace: wire.Trace) -> list[str]:
+    signs = ["ended in an error"] if trace.error_info else []
+    for score in trace.feedback_scores or ():
+        if score.value is not None and score.value < _LOW_SCORE:
+            signs.append(f"scored {score.value:g} on {score.name}")
+    return signs
+
+
+def _usual_share(word: str) -> float:
+    if re.match(f"[{_UNSPACED}]", word):
+        return _SHORT if _HIRAGANA.search(word) else _MIDDLING  # hiragana is mostly grammar
+    if len(word) >= 6 or (word[1:] and (word.isupper() or not word.isalpha())):
+        return _LONG
+    return _MIDDLING if len(word) >= 4 else _SHORT
+
+
+def _words(text: str) -> dict[str, str]:
+    """By stem. A script without spaces is read in overlapping pairs of characters."""
+    words = (pair or word for pair, word in _WORD.findall(text))
+    return {_stem(word.casefold()): word for word in words}
 
 
 def _stem(word: str) -> str:
-    return re.sub(r"(?<=...)(ing|ed|es|e|s)$", "", word)
+    """Enough for `refunds` to meet `refunded`, in any language that changes a word's end."""
+    return word[:6].removesuffix("s") if word.isalpha() and len(word) > 4 else word
 
 
-def _stems(trace: wire.Trace) -> set[str]:
+def _text(trace: wire.Trace) -> str:
     error = trace.error_info
-    parts = [trace.name, error and [error.exception_type, error.message]]
-    parts += [msgspec.json.decode(trace.input), msgspec.json.decode(trace.output)]
-    return set(map(_stem, set(_WORD.findall(" ".join(texts_in(parts)).casefold()))))
+    parts = [msgspec.json.decode(trace.input), msgspec.json.decode(trace.output)]
+    return " ".join(texts_in([parts, error and [error.exception_type, error.message]]))

@@ -1,149 +1,98 @@
-"""Store the item once, read it back, and say what the suite now holds."""
+"""Write the proven cases as one suite version, and read them back."""
 
-import shlex
+import logging
 import time
-from typing import Any, Literal
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
-from opik_gate.capturing.find import Case
-from opik_gate.capturing.prove import Test
-from opik_gate.capturing.request import parse_fields
-from opik_gate.capturing.result import Capture, CapturedItem, CapturedSuite
+from opik_gate.capturing.case import Batch, Case
+from opik_gate.capturing.explain import explain
+from opik_gate.capturing.find import holdings, item_id_of
+from opik_gate.capturing.item import as_read_back, item_for, same_test
+from opik_gate.capturing.result import Capture
 from opik_gate.decision.runs import Suite
-from opik_gate.errors import Blocked, Outage
+from opik_gate.errors import Outage
 from opik_gate.opik_api import items, wire
 from opik_gate.opik_api.client import TRY_AGAIN
-from opik_gate.opik_api.trials import source_trace_of
-from opik_gate.policy.load import load_policy
-from opik_gate.tags import parse_tags
+from opik_gate.opik_api.server import FIRST_WITH_WRITE_LOCK, server_version
+from opik_gate.wording import counted
+
+log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 1.5
-_INSERTS = 10
-_ENTRYPOINT = ". Entrypoint: "
+_WRITES = 10
 
 
-def store(case: Case, test: Test) -> Suite | None:
-    """Write the item, and return its suite. A dry run writes nothing."""
-    if case.request.dry_run:
-        return None
-    suite = case.suite or items.create_suite(case.opik, case.suite_name, case.project)
-    if not case.stored_in(suite):  # a retry, or a rival, may have written it by now
-        items.put_item(case.opik, suite, _item(case, test, case.item_id(suite)))
-    return suite
+class Stored(Struct, frozen=True):
+    batch: Batch
+    suite: Suite | None = None  # None: nothing was written
+    version_before: str | None = None
 
 
-def read_back(case: Case, test: Test, suite: Suite | None) -> Capture:
-    notes = [*case.notes, test.proof_note, "The model drafted the input." * test.input_drafted]
+def store(batch: Batch) -> Stored:
+    batch = replace(batch, cases=[_unless_unchanged(batch, case) for case in batch.cases])
+    if not batch.open_cases:
+        return Stored(batch)
+    if batch.suite is None:
+        where = f"the suite '{batch.suite_name}' in the project '{batch.project.name}'"
+        verb = "It would create" if batch.request.dry_run else "Created"
+        batch = replace(batch, notes=[*batch.notes, f"{verb} {where}."])
+    if batch.request.dry_run:
+        return Stored(batch)
+    if batch.suite is None:
+        log.info("Creating %s", where)
+    suite = batch.suite or items.create_suite(batch.opik, batch.suite_name, batch.project)
+    missing = _look_for(batch, suite)[1]  # a retry, or another capture, may have written some
+    version = items.latest_version(batch.opik, suite)
+    items.put_items(batch.opik, suite, missing)
+    return Stored(batch, suite, version)
+
+
+def read_back(stored: Stored) -> Capture:
+    batch, suite, opik = stored.batch, stored.suite, stored.batch.opik
     if suite is None:
-        item = msgspec.json.decode(msgspec.json.encode(_item(case, test, "")), type=wire.Item)
-        return _result("would_capture", case, case.suite, item, test, notes)
-    settles_at_once = items.orders_writers(case.opik)
-    for _ in range(_INSERTS):
-        if not settles_at_once:
+        to_be = [as_read_back(item_for(batch.request, case, "")) for case in batch.open_cases]
+        return explain(batch, batch.suite.latest_version if batch.suite else None, to_be)
+    writers_can_collide = server_version(opik) < FIRST_WITH_WRITE_LOCK
+    put_back: set[str] = set()
+    for _ in range(_WRITES):
+        lost = []
+        if writers_can_collide:
             time.sleep(PAUSE_SECONDS)
-        if stored := case.stored_in(suite):
-            if _assertions(stored) != test.assertions:  # a rival won, and our proof is not of it
-                return _result("exists", case, suite, stored, None, _not_applied(case, stored))
-            return _result("captured", case, suite, stored, test, notes)
-        store(msgspec.structs.replace(case, suite=suite), test)
-    raise Outage("The item is not in the suite's latest version after storing it.", TRY_AGAIN)
+            lost = items.lost_since(opik, suite, stored.version_before)
+        found, missing = _look_for(batch, suite)
+        if not (missing or lost):
+            notes = [*batch.notes, _put_back(put_back)] if put_back else batch.notes
+            batch = replace(batch, suite=suite, notes=notes)
+            return explain(batch, items.latest_version(opik, suite), found)
+        put_back |= {item.id for item in lost} - {item.id for item in missing}
+        items.put_items(opik, suite, list({item.id: item for item in lost + missing}.values()))
+    ids = ", ".join(sorted({item.id for item in lost + missing})[:20])
+    raise Outage(f"After storing, these are not in the suite's latest version: {ids}.", TRY_AGAIN)
 
 
-def already_captured(case: Case) -> Capture | None:
-    if not case.existing:
-        return None
-    notes = [*case.notes, *_not_applied(case, case.existing)]
-    return _result("exists", case, case.suite, case.existing, None, notes)
+def _unless_unchanged(batch: Batch, case: Case) -> Case:
+    if case.ended or not case.existing:
+        return case
+    unchanged = same_test(case.existing, item_for(batch.request, case, ""))
+    return replace(case, ended="exists") if unchanged else case
 
 
-def _item(case: Case, test: Test, item_id: str) -> dict[str, Any]:
-    request = case.request
-    optional = {
-        "source_trace_id": case.trace_id,
-        "expected_output": request.expected_output,
-        "tags": sorted(parse_tags(request.tags)),
-    }
-    data = {"input": test.input} | {key: value for key, value in optional.items() if value}
-    policy = {"execution_policy": {"runs_per_item": 3, "pass_threshold": 2}}
-    return {
-        "id": item_id,
-        "source": "sdk",
-        "data": data | parse_fields(request.fields),
-        "description": _description(case, test),
-        "evaluators": [items.evaluator(test.assertions)],
-    } | (policy if request.intermittent else {})
+def _look_for(batch: Batch, suite: Suite) -> tuple[list[wire.WholeItem], list[wire.WholeItem]]:
+    """The open cases' items that the suite has, and those that are still to be written."""
+    item_of, found, missing = holdings(batch, suite), [], []
+    for case in batch.open_cases:
+        wanted, held = item_for(batch.request, case, item_id_of(case, suite)), item_of(case)
+        if held and (not case.existing or same_test(held, wanted)):
+            found.append(held)
+        else:
+            missing.append(wanted)
+    return found, missing
 
 
-def _description(case: Case, test: Test) -> str:
-    if case.trace is None:
-        drafted = " (The input was drafted by a model.)" if test.input_drafted else ""
-        return f"Regression from a description: {case.description}{drafted}"
-    failure = case.description or test.failure or f"failed '{test.assertions[0]}'"
-    line = " ".join(failure.split())[:300].rstrip(".")
-    return f"Regression from trace {case.trace.id}: {line}{_ENTRYPOINT}{case.entrypoint}"
-
-
-def _assertions(item: wire.Item) -> list[str]:
-    return [one.description or one.name for one in wire.assertions_of(item.evaluators)]
-
-
-def _not_applied(case: Case, item: wire.Item) -> list[str]:
-    request, data = case.request, item.data
-    differs = {
-        "tags": not parse_tags(request.tags) <= parse_tags([data.get("tags"), item.tags]),
-        "fields": any(data.get(k) != v for k, v in parse_fields(request.fields).items()),
-        "assertions": not set(request.assertions) <= set(_assertions(item)),
-        "--input": request.input not in ("", data.get("input")),
-        "--expected": request.expected.strip().casefold()
-        not in " ".join(_assertions(item)).casefold(),
-        "--expected-output": request.expected_output not in ("", data.get("expected_output")),
-        "--intermittent": request.intermittent and item.execution_policy is None,
-    }
-    names = ", ".join(name for name, different in differs.items() if different)
-    return [f"Not applied, because the item exists: {names}. Edit it in Opik."] if names else []
-
-
-def _result(
-    status: Literal["captured", "exists", "would_capture"],
-    case: Case,
-    suite: Suite | None,
-    item: wire.Item,
-    test: Test | None,
-    notes: list[str],
-) -> Capture:
-    version = items.latest_version(case.opik, suite) if suite else None
-    _, marker, entrypoint = (item.description or "").rpartition(_ENTRYPOINT)
-    return Capture(
-        status=status,
-        suite=CapturedSuite(case.suite_name, case.project.name, version),
-        item=CapturedItem(
-            id=item.id or None,
-            source_trace_id=source_trace_of(item),
-            input=item.data.get("input", item.data),
-            assertions=_assertions(item),
-            expected_output=item.data.get("expected_output"),
-            entrypoint=entrypoint if marker else None,
-        ),
-        proof=test.proof if test else "not_checked",
-        url=case.opik.links.item(suite, item.id) if suite and item.id else None,
-        notes=[note for note in notes if note],
-        next_step=_next_step(status, case.suite_name, version, item.id),
+def _put_back(ids: set[str]) -> str:
+    return (
+        f"Opik dropped {counted(len(ids), 'item')} that someone else wrote at the same moment. "
+        f"Put back: {', '.join(sorted(ids)[:20])}."
     )
-
-
-def _next_step(status: str, suite: str, version: str | None, item_id: str) -> str:
-    if status == "would_capture":
-        return "Run it again without --dry-run."
-    run = f"opik-gate run {shlex.quote(suite)}"
-    fix = f"the application, then `{run} --must-pass {item_id}`."
-    if status == "captured" and (version == "v1" or not _compares_growth(suite)):
-        return f"Run the unfixed code on {version} as the baseline: `{run}`. Next fix {fix}"
-    return f"Fix {fix}"
-
-
-def _compares_growth(suite: str) -> bool:
-    try:
-        return load_policy().for_suite(suite).rules.suite_growth == "compare"
-    except Blocked:
-        return False  # the item is stored; verify will name what is wrong with the policy

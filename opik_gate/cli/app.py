@@ -9,8 +9,8 @@ from threading import Timer
 
 from typer import Typer
 
-from opik_gate.cli import capture, gate, orchestration, run, tuning
-from opik_gate.cli.output import or_blocked
+from opik_gate.cli import capture, gate, orchestration, run, triage, tuning
+from opik_gate.cli.output import BLOCKED, or_blocked
 
 _EXIT_SECONDS = 5
 
@@ -29,7 +29,10 @@ for command in (
     gate.verify,
     capture.capture,
     orchestration.nightly,
-    gate.accept,
+    triage.status,
+    triage.waive,
+    triage.accept,
+    orchestration.doctor,
     orchestration.serve,
     orchestration.prefect_yaml,
     gate.init,
@@ -62,7 +65,8 @@ def main() -> None:
         with or_blocked():
             app(prog_name="opik-gate")
     except SystemExit as done:
-        if sys.argv[1:2] == ["run"]:  # the threads of an application that hung would never end
+        # A hung application, or logs bound for a dead Prefect server, would hold up the exit.
+        if sys.argv[1:2] == ["run"] or (sys.argv[1:2] == ["nightly"] and done.code == BLOCKED):
             watchdog = Timer(_EXIT_SECONDS, os._exit, [done.code])
             watchdog.daemon = True
             watchdog.start()

@@ -2,24 +2,29 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from opik_gate import api
-from opik_gate.cli.options import Format, Project, text
+from opik_gate.cli.options import Format, Policy, Project, text
 from opik_gate.cli.output import finish
 
 
 def capture(
     failure: Annotated[
-        str, Argument(metavar="TRACE_ID | DESCRIPTION", help="A trace's id or link, or words.")
-    ],
+        list[str],
+        Argument(
+            metavar="[TRACE... | THREAD | DESCRIPTION]",
+            help="Ids or links of traces or threads, or the failure in words.",
+            show_default=False,
+        ),
+    ] = [],
     assertions: Annotated[
         list[str],
         text("A yes/no assertion, stored word for word. At most two.", "TEXT", "--assert"),
     ] = [],
     expected: Annotated[str, text("What should have happened, in your words.")] = "",
     expected_output: Annotated[str, text("The exact right output.")] = "",
-    input: Annotated[str, text("The prompt, if there is no trace or it recorded none.")] = "",
+    input: Annotated[str, text("The input, as text or JSON, in place of the trace's.")] = "",
     tags: Annotated[list[str], text("A tag, such as safety.", "TAG", "--tag")] = [],
     fields: Annotated[list[str], text("Extra item data.", "KEY=VALUE", "--field")] = [],
     suite: Annotated[str, text("The suite. Default: <project>-regressions.", "NAME")] = "",
@@ -27,29 +32,30 @@ def capture(
     intermittent: Annotated[
         bool, Option("--intermittent", help="Run the item three times and require two passes.")
     ] = False,
-    model: Annotated[str, text("The model that drafts and judges. Default: Opik's.", "NAME")] = "",
+    model: Annotated[
+        str, text("Drafts and judges. Default: the policy's judge_model, else Opik's.", "NAME")
+    ] = "",
     no_proof: Annotated[
         bool, Option("--no-proof", help="Do not check that the bad output fails.")
     ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Write nothing.")] = False,
+    update: Annotated[bool, Option("--update", help="Change the item if it exists.")] = False,
+    turn: Annotated[int, text("A thread's turn, from 1. Default: its last.", "N")] = 0,
+    scores: Annotated[list[str], text("Select by score.", "'NAME<VALUE'", "--score")] = [],
+    errors: Annotated[
+        bool, Option("--errors", help="Select traces that ended in an error.")
+    ] = False,
+    trace_tags: Annotated[list[str], text("Select by tag.", "TAG", "--trace-tag")] = [],
+    queue: Annotated[str, text("Select what is in this annotation queue.", "NAME")] = "",
+    since: Annotated[str, text("Select by age, such as 12h or 7d, or from a date.", "AGE")] = "",
+    limit: Annotated[int, Option(metavar="N", help="How many of the newest matches.")] = 100,
+    policy: Policy = "",
     format: Format = Format.text,
 ) -> None:
-    """Turn a production failure into a test that catches it."""
+    """Turn production failures into tests that catch them."""
+    options = {name: value for name, value in locals().items() if name != "format"}
     from opik_gate.capturing.report import outline
 
-    result = api.capture(
-        failure,
-        assertions=assertions,
-        expected=expected,
-        expected_output=expected_output,
-        input=input,
-        tags=tags,
-        fields=fields,
-        suite=suite,
-        project=project,
-        intermittent=intermittent,
-        model=model,
-        no_proof=no_proof,
-        dry_run=dry_run,
-    )
-    finish(result, outline, format)
+    if not (failure or scores or errors or trace_tags or queue or since):
+        raise BadParameter("name a trace, describe a failure, or select some traces")
+    finish(api.capture(**options), outline, format)

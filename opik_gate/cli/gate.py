@@ -1,12 +1,11 @@
-"""verify, accept and init. They call the plain steps, so a CI job pays for no Prefect."""
+"""verify and init. They call the plain steps, so a CI job pays for no Prefect."""
 
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter
 
 from opik_gate import api
 from opik_gate.cli.options import (
-    Format,
     MustPass,
     Policy,
     Project,
@@ -22,9 +21,12 @@ from opik_gate.verifying.result import Result
 def verify(
     target: Annotated[
         list[str],
-        Argument(metavar="SUITE | BASELINE_ID CANDIDATE_ID", help="A suite, or two runs' ids."),
+        Argument(
+            metavar="SUITE | BASELINE CANDIDATE",
+            help="A suite, or two runs. Each is a name, an id or a link.",
+        ),
     ],
-    candidate: Annotated[str | None, text("The run to judge. Default: the newest.", "ID")] = None,
+    candidate: Annotated[str | None, text("The run to judge. Default: the newest.", "RUN")] = None,
     project: Project = "",
     policy: Policy = "",
     must_pass: MustPass = [],
@@ -36,7 +38,7 @@ def verify(
     # An unset shell variable must not quietly mean the newest run, which may be someone else's.
     named = [*target, *([] if candidate is None else [candidate])]
     if len(named) > 2 or not all(map(str.strip, named)):
-        raise BadParameter("give a suite, or a baseline id and a candidate id")
+        raise BadParameter("give a suite, or a baseline and a candidate")
     suite, baseline_id, candidate_id = (
         ("", *target) if target[1:] else (target[0], "", candidate or "")
     )
@@ -54,30 +56,13 @@ def verify(
 
 
 def finish_verdict(result: Result, format: VerdictFormat) -> None:
-    from opik_gate.reports.markdown import markdown
+    from opik_gate.reports.markdown import markdown_for_github
     from opik_gate.verifying.junit import junit
     from opik_gate.verifying.report import outline
 
-    finish(result, outline, format, markdown=lambda one: markdown(outline(one)), junit=junit)
-
-
-def accept(
-    experiment_id: Annotated[str, Argument(metavar="EXPERIMENT_ID", help="The run to accept.")],
-    reason: Annotated[str, text("Why its results are acceptable.")],
-    include_safety: Annotated[
-        bool, Option("--include-safety", help="Forgive its failing safety items too.")
-    ] = False,
-    policy: Policy = "",
-    wait: Wait = 180,
-    format: Format = Format.text,
-) -> None:
-    """Make a run its suite's baseline, which forgives its failures and ends a hold."""
-    from opik_gate.accepting.report import outline
-
-    result = api.accept(
-        experiment_id, reason, include_safety=include_safety, policy=policy, wait=wait
+    finish(
+        result, outline, format, markdown=lambda one: markdown_for_github(outline(one)), junit=junit
     )
-    finish(result, outline, format)
 
 
 def init() -> None:

@@ -18,7 +18,7 @@ class VerdictFormat(StrEnum):
     junit = "junit"
 
 
-class HistoryFormat(StrEnum):
+class PageFormat(StrEnum):
     text = "text"
     json = "json"
     html = "html"
@@ -28,10 +28,12 @@ def text(help: str, metavar: str = "TEXT", *names: str) -> object:
     return Option(*names, metavar=metavar, help=help, show_default=False)
 
 
-Suite = Annotated[str, Argument(metavar="SUITE", help="The test suite's name.")]
+Suite = Annotated[str, Argument(metavar="SUITE", help="The test suite's name, id or link.")]
 Policy = Annotated[str, text("The policy file. Default: the repository's.", "PATH")]
 Project = Annotated[str, text("The Opik project.", "NAME")]
-Record = Annotated[bool, Option("--record", help="Write the verdict into the candidate's config.")]
+Projects = Annotated[list[str], text("Only this project's suites.", "NAME", "--project")]
+Suites = Annotated[list[str], text("Only this suite.", "NAME", "--suite")]
+Record = Annotated[bool, Option("--record", help="Write the verdict onto the candidate in Opik.")]
 Wait = Annotated[
     int, Option(min=0, metavar="SECONDS", help="The longest wait for Opik to catch up with a run.")
 ]
@@ -39,7 +41,7 @@ Last = Annotated[int, Option(min=1, metavar="N", help="How many of the newest ru
 Cron = Annotated[str, Option(metavar="CRON", help="When the nightly runs.")]
 Timezone = Annotated[str, Option(metavar="ZONE", help="The schedule's time zone.")]
 MustPass = Annotated[
-    list[str], text("Hold unless this item passes: its id, or its source trace's.", "ID")
+    list[str], text("Hold unless this item passes: its id or link, or its source trace's.", "ITEM")
 ]
 NoRecord = Annotated[
     bool, Option("--no-record", help="Do not let the nightly write its verdicts into Opik.")

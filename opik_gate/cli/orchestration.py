@@ -1,4 +1,4 @@
-"""The commands that run flows: nightly, serve, prefect-yaml and demo."""
+"""The commands that use Prefect: nightly, doctor, serve, prefect-yaml and demo."""
 
 import os
 from typing import Annotated
@@ -11,12 +11,14 @@ from opik_gate.cli.options import (
     Format,
     NoRecord,
     Policy,
+    Projects,
     Record,
+    Suites,
     Timezone,
     Wait,
-    text,
 )
 from opik_gate.cli.output import finish, or_blocked, write
+from opik_gate.cli.signals import terminated_as_interrupted
 
 _PREFECT_DEFAULTS = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -30,30 +32,51 @@ _QUIET = {
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "PREFECT_LOGGING_HANDLERS_DEBUG_LEVEL": "CRITICAL",
 }
+# Three tries more take 14 seconds, where the usual five take over a minute.
+_IMPATIENT = {"PREFECT_CLIENT_MAX_RETRIES": "3"}
 
 
 def nightly(
-    projects: Annotated[list[str], text("Only this project's suites.", "NAME", "--project")] = [],
-    suites: Annotated[list[str], text("Only this suite.", "NAME", "--suite")] = [],
+    projects: Projects = [],
+    suites: Suites = [],
     policy: Policy = "",
     record: Record = False,
     wait: Wait = 180,
     format: Format = Format.text,
 ) -> None:
     """Verify every suite now, and tell Slack."""
-    os.environ.update(_PREFECT_DEFAULTS | _QUIET | dict(os.environ))
-    from opik_gate.deployments.connection import check_prefect
+    os.environ.update(_PREFECT_DEFAULTS | _QUIET | _IMPATIENT | dict(os.environ))
+    import httpx
+
     from opik_gate.flows.nightly import nightly as flow
     from opik_gate.nightly.report import outline
     from opik_gate.nightly.result import could_not_run
+    from opik_gate.tasks.connection import check_prefect, unreachable
     from opik_gate.tasks.publish import result_of
 
     try:
         check_prefect()
         night = result_of(flow(projects, suites, policy, record, wait, return_state=True))
+    except httpx.HTTPError as error:
+        night = could_not_run(unreachable(error))
     except Exception as error:
         night = could_not_run(error)
     finish(night, outline, format)
+
+
+def doctor(
+    post: Annotated[bool, Option("--post", help="Post a test message to Slack.")] = False,
+    policy: Policy = "",
+    format: Format = Format.text,
+) -> None:
+    """Check Opik, the policy, the suites, the judge, Slack and Prefect."""
+    os.environ.update(_PREFECT_DEFAULTS | _QUIET | dict(os.environ))
+    from opik_gate.deployments.doctor import examine
+    from opik_gate.doctor.result import checkup, outline
+
+    with or_blocked(format):
+        essential, others = examine(policy, post, call_judge=True)
+        finish(checkup(essential + others), outline, format)
 
 
 def serve(
@@ -67,7 +90,7 @@ def serve(
     os.environ.update(_PREFECT_DEFAULTS | dict(os.environ))
     from opik_gate.deployments import serve as serving
 
-    with or_blocked():
+    with or_blocked(), terminated_as_interrupted():
         serving.serve(cron, timezone, policy, port, record=not no_record)
 
 
@@ -88,5 +111,5 @@ def demo(
     """Play the whole loop on a stand-in for Opik. Needs no account, key or network."""
     from opik_gate.demo.stage import run_demo
 
-    with or_blocked():
+    with or_blocked(), terminated_as_interrupted():
         run_demo(serve, DEFAULT_CRON, _QUIET)

@@ -4,14 +4,15 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from opik_gate.reports.outline import Outline
 
 BLOCKED = 5
-_DONE = ("ship", "captured", "exists", "would_capture", "accepted", "idle", "done", "validated")
+_CAPTURED = ("captured", "updated", "exists", "would_capture")
+_DONE = ("ship", "accepted", "waived", "idle", "done", "validated", "ok", *_CAPTURED)
 EXIT_CODES = dict.fromkeys(_DONE, 0) | {"hold": 1, "needs_review": 3, "insufficient_evidence": 4}
 
 
@@ -55,4 +56,6 @@ def or_blocked(format: str = "text") -> Iterator[None]:
         from opik_gate.verifying.report import outline
         from opik_gate.verifying.result import blocked
 
-        finish(blocked(error), outline, format)
+        # Standard output is most likely a file, where nobody would look for the error.
+        with redirect_stdout(sys.stderr if format == "html" else sys.stdout):
+            finish(blocked(error), outline, format)

@@ -1,7 +1,6 @@
 """run."""
 
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -12,6 +11,7 @@ from typer import Argument, BadParameter, Option
 from opik_gate import api
 from opik_gate.cli.gate import finish_verdict
 from opik_gate.cli.options import MustPass, Policy, Project, VerdictFormat, text
+from opik_gate.cli.signals import terminated_as_interrupted
 
 
 def run(
@@ -35,7 +35,7 @@ def run(
     pairs = [pair.partition("=") for pair in config]
     if not all(key.strip() and equals for key, equals, _ in pairs):
         raise BadParameter("write each as KEY=VALUE", param_hint="--config")
-    with _beside_the_application():
+    with _printing_to_standard_error(), terminated_as_interrupted():
         result = api.run(
             suite,
             app=app,
@@ -52,9 +52,9 @@ def run(
 
 
 @contextmanager
-def _beside_the_application() -> Iterator[None]:
-    """What it prints goes to standard error, and a CI job's cancellation acts as Ctrl-C does."""
-    on_terminate, output = signal.signal(signal.SIGTERM, signal.default_int_handler), os.dup(1)
+def _printing_to_standard_error() -> Iterator[None]:
+    """So that nothing the application prints gets into the result."""
+    output = os.dup(1)
     os.dup2(2, 1)
     try:
         with redirect_stdout(sys.stderr):
@@ -62,4 +62,3 @@ def _beside_the_application() -> Iterator[None]:
     finally:
         os.dup2(output, 1)
         os.close(output)
-        signal.signal(signal.SIGTERM, on_terminate)

@@ -52,11 +52,13 @@ def choose_runs(
     newer_unjudged: list[SkippedRun] = []
     if candidate is None:
         pool = candidates(runs, policy)
+        if not pool and policy.run_tags and any(run.regular for run in runs):
+            raise _no_tagged_run(policy)
         pool = on_main(pool, policy) if main_only else pool
         candidate = _newest_judged(pool, policy, source, newer_unjudged)
     history = history_of(candidate, runs, policy)
     if newer_unjudged and not (history or candidate.acceptance):
-        raise judge_failure(pool[0])
+        raise judge_failure(pool[0], source)
     accepted = max(
         (run for run in (candidate, *history) if run.acceptance),
         key=lambda run: (run.acceptance and run.acceptance.at, run.order),
@@ -160,7 +162,7 @@ def _newest_judged(
         if reading.crashed or not reading.judge_failed:  # a crash needs no judge
             return run
         skipped.append(SkippedRun(run.id, run.name, JUDGE_FAILED))
-    raise judge_failure(pool[0])
+    raise judge_failure(pool[0], source)
 
 
 def _trusted_run(
@@ -250,6 +252,13 @@ def _usable(run: Run, candidate: Run, source: Source, skipped: list[SkippedRun])
         return True
     skipped.append(SkippedRun(run.id, run.name, why))
     return False
+
+
+def _no_tagged_run(policy: Policy) -> Blocked:
+    return Blocked(
+        f"The suite has runs, but none is tagged {', '.join(policy.run_tags)}.",
+        "Give the runs those tags, or correct run_tags in the policy.",
+    )
 
 
 def _too_few_runs(policy: Policy) -> Blocked:

@@ -8,6 +8,7 @@ from opik_gate.decision.forgiveness import needs_accepting
 from opik_gate.decision.items import Item, Reading
 from opik_gate.decision.rows import RUN_AGAIN
 from opik_gate.decision.runs import Run
+from opik_gate.decision.source import Source
 from opik_gate.errors import Blocked
 from opik_gate.policy.model import Policy
 from opik_gate.wording import capitalised
@@ -35,8 +36,12 @@ def edits_since(earlier: Reading, candidate: Reading) -> dict[str, Edit]:
     return edits
 
 
-def judge_failure(run: Run) -> Blocked:
-    return Blocked(f"The run {run.label} cannot be used: {JUDGE_FAILED}.", FIX_THE_JUDGE)
+def judge_failure(run: Run, source: Source) -> Blocked:
+    [reading] = source.read([run])
+    undecided = (item for item in reading.items.values() if item.outcome == "undecided")
+    item = next(undecided, None)
+    error = source.judge_error(reading, item.telling_trial) if item else ""
+    return Blocked(f"The run {run.label} cannot be used: {JUDGE_FAILED}.", FIX_THE_JUDGE, error)
 
 
 def check_finished(reading: Reading, part_will_do: bool = False) -> None:
@@ -55,12 +60,14 @@ def check_finished(reading: Reading, part_will_do: bool = False) -> None:
         )
 
 
-def check_comparable(baseline: Reading, candidate: Reading, policy: Policy, named: bool) -> None:
+def check_comparable(
+    baseline: Reading, candidate: Reading, policy: Policy, source: Source, named: bool
+) -> None:
     if candidate.judge_failed and not candidate.crashed:
-        raise judge_failure(candidate.run)
+        raise judge_failure(candidate.run, source)
     check_finished(candidate, part_will_do=candidate.items.keys() == baseline.items.keys())
     if named:
-        _check_named_baseline(baseline, candidate)
+        _check_named_baseline(baseline, candidate, source)
 
     old, new = baseline.run.version, candidate.run.version
     if old != new and policy.suite_growth == "block":
@@ -97,10 +104,10 @@ def same_model(one: str, other: str) -> bool:
     return one in (other, _SNAPSHOT_DATE.sub("", other)) or other == _SNAPSHOT_DATE.sub("", one)
 
 
-def _check_named_baseline(baseline: Reading, candidate: Reading) -> None:
+def _check_named_baseline(baseline: Reading, candidate: Reading, source: Source) -> None:
     """With no history to look back through, the baseline must answer for every item."""
     if baseline.judge_failed:
-        raise judge_failure(baseline.run)
+        raise judge_failure(baseline.run, source)
     if lacking := (baseline.not_run | baseline.short_of_trials) & candidate.items.keys():
         raise Blocked(
             f"The runs are not comparable. The baseline lacks trials of {len(lacking)} of the "

@@ -5,6 +5,7 @@ from datetime import date
 
 from msgspec import Struct
 
+from opik_gate.addresses import item_id_in
 from opik_gate.decision.comparability import same_model
 from opik_gate.decision.confirm import PASSES_TO_CONFIRM
 from opik_gate.decision.evidence import Evidence
@@ -140,7 +141,7 @@ class Comparison:
 def check_named_items(named: Sequence[str], source_traces: Mapping[str, str | None]) -> set[str]:
     """The items that these ids name: each is an item's own, or that of the trace it came from."""
     found = set()
-    for name in (name.strip().lower() for name in named):
+    for name in map(item_id_in, named):
         if not (items := {id_ for id_, trace in source_traces.items() if name in (id_, trace)}):
             raise Blocked(
                 f"No item of the run has the id or the source trace '{name}'.",

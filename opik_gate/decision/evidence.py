@@ -22,7 +22,9 @@ from opik_gate.decision.yardsticks import needs_spans, yardsticks
 from opik_gate.errors import SpansMissing, TracesDeleted
 from opik_gate.policy.model import Policy
 
+# Each costs a query.
 MOST_EXCEPTIONS = 10
+MOST_JUDGE_ERRORS = 3
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
@@ -35,13 +37,13 @@ class Evidence(Struct, frozen=True, kw_only=True):
     failed_in_own_code: dict[str, Showing] = {}
     edits: dict[str, Edit] = {}
     tags: Mapping[str, frozenset[str]] = {}
-    exceptions: dict[str, str] = {}  # by item
+    errors: dict[str, str] = {}  # by item: what the application or the judge raised
 
 
 def gather(choice: Choice, policy: Policy, source: Source) -> Evidence:
     named = choice.reason == "named"
     baseline, as_run = source.read([choice.baseline, choice.candidate])
-    check_comparable(baseline, as_run, policy, named)
+    check_comparable(baseline, as_run, policy, source, named)
     old_figures, new_figures = _figures(baseline, as_run, policy, source, named)
     old_judge, new_judge = source.judge_model(baseline), source.judge_model(as_run)
     if different_judges(old_judge, new_judge):
@@ -63,7 +65,7 @@ def gather(choice: Choice, policy: Policy, source: Source) -> Evidence:
         failed_in_own_code=failed_in_own_code,
         edits=_edits(choice, baseline, as_run, policy, source),
         tags=tags,
-        exceptions=_exceptions(candidate, pasts, source),
+        errors=_exceptions(candidate, pasts, tags, policy, source) | _judge_errors(as_run, source),
     )
 
 
@@ -147,10 +149,28 @@ def _edits(
     return edits
 
 
-def _exceptions(candidate: Reading, pasts: dict[str, Past], source: Source) -> dict[str, str]:
-    """Of the items that may never have been tested."""
-    untested = [id_ for id_, past in pasts.items() if not (past.last_pass or past.in_accepted)]
-    trials = {id_: candidate.items[id_].telling_trial for id_ in sorted(untested)}
+def _exceptions(
+    candidate: Reading,
+    pasts: dict[str, Past],
+    tags: Mapping[str, frozenset[str]],
+    policy: Policy,
+    source: Source,
+) -> dict[str, str]:
+    """Of the crashes that a report shows first: safety items, then regressions, then new ones."""
+
+    def rank(id_: str) -> tuple[bool, bool, bool, str]:
+        past = pasts[id_]
+        return not policy.is_safety(tags[id_]), not past.last_pass, past.accepted_as_failing, id_
+
+    trials = {id_: candidate.items[id_].telling_trial for id_ in sorted(pasts, key=rank)}
     crashed = [id_ for id_, t in trials.items() if t.outcome == "crashed"][:MOST_EXCEPTIONS]
     said = source.exceptions([trials[id_].trace_id for id_ in crashed])
     return dict(zip(crashed, said, strict=True))
+
+
+def _judge_errors(candidate: Reading, source: Source) -> dict[str, str]:
+    undecided = sorted(id_ for id_, item in candidate.items.items() if item.outcome == "undecided")
+    return {
+        id_: source.judge_error(candidate, candidate.items[id_].telling_trial)
+        for id_ in undecided[:MOST_JUDGE_ERRORS]
+    }

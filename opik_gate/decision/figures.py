@@ -20,6 +20,7 @@ class TraceSpans(Struct, gc=False):
     priced: tuple[str, ...] = ()  # the model of each of its calls
     unpriced: tuple[str, ...] = ()
     judge_models: tuple[str, ...] = ()
+    judge_error: str = ""
     whole: bool = True  # False if some are known to be missing
 
 

@@ -22,6 +22,7 @@ class Trial(Struct, frozen=True, gc=False):
     traced: bool = True  # False if Opik has no trace of it
     repeat: bool = False  # `run` added it to confirm the item's outcome
     failed_assertions: tuple[str, ...] = ()
+    output_text: str | None = None  # its start, kept for an item's first trial of each outcome
 
     @property
     def failed(self) -> bool:

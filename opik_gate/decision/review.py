@@ -30,7 +30,8 @@ def doubts_about_items(c: Comparison) -> Iterator[Doubt]:
     edits = c.evidence.edits
     for pair in c.pairs:
         if pair.candidate.outcome == "undecided":
-            yield Doubt(_why_undecided(pair.candidate), pair.id, RUN_AGAIN)
+            error = c.evidence.errors.get(pair.id, "")
+            yield Doubt(_why_undecided(pair.candidate), pair.id, RUN_AGAIN, error)
         elif pair.judge_flip:
             yield _judge_flip(pair)
         elif pair.regressed:
@@ -77,7 +78,7 @@ def _crashes(pair: Pair, c: Comparison) -> list[Doubt]:
         return []
     else:
         why = "It has never been tested, because it crashes in every run."
-    exception = c.evidence.exceptions.get(pair.id) or pair.candidate.telling_trial.reason
+    exception = c.evidence.errors.get(pair.id) or pair.candidate.telling_trial.reason
     return [Doubt(why, pair.id, quote=exception)]
 
 

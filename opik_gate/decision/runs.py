@@ -33,6 +33,7 @@ class Acceptance(Struct, frozen=True):
     # The failing safety items that it forgives. One stored by 0.1.0 has None: it forgave them
     # all, and counted whatever the run's branch and tags.
     safety_items: frozenset[str] | None = frozenset()
+    reason: str = ""
 
     def covers(self, item_id: str) -> bool:
         return self.safety_items is None or item_id in self.safety_items
@@ -47,7 +48,8 @@ class Run(Struct, frozen=True, dict=True):
     project_id: str | None = None
     config: dict[str, Any] = {}  # the user's keys only
     tags: frozenset[str] = frozenset()
-    prompt_versions: frozenset[str] = frozenset()
+    prompt_versions: frozenset[str] = frozenset()  # their ids
+    prompts: dict[str, str] = {}  # the same, as each prompt's name and version
     status: str = "completed"
     regular: bool = True
     trial_count: int = 0

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence, Set
 from typing import Protocol
 
 from opik_gate.decision.figures import Spans
-from opik_gate.decision.items import Reading
+from opik_gate.decision.items import Reading, Trial
 from opik_gate.decision.runs import Run
 
 
@@ -28,6 +28,9 @@ class Source(Protocol):
         """Empty for a run that logged none. To `insist` is to search again for missing ones."""
 
     def judge_model(self, reading: Reading) -> str | None: ...
+
+    def judge_error(self, reading: Reading, trial: Trial) -> str:
+        """Why the judge left this trial undecided, or an empty string."""
 
     def exceptions(self, trace_ids: Sequence[str]) -> list[str]:
         """What each crashed trial raised, or an empty string."""

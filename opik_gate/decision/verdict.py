@@ -6,6 +6,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Literal
 
 from msgspec import Struct
@@ -39,6 +40,17 @@ class Verdict(Struct, frozen=True):
         # With too few items decided, every later run would have too few to compare.
         undecided = any(pair.candidate.outcome == "undecided" for pair in self.comparison.pairs)
         return not (undecided and self.status == "insufficient_evidence")
+
+    @property
+    def since(self) -> datetime:
+        """When the first run with this verdict was made, as far as the history shows."""
+        choice = self.comparison.evidence.choice
+        alike = takewhile(lambda r: r.verdict and r.verdict.status == self.status, choice.history)
+        runs = [choice.candidate, *alike]
+        if self.status == "hold":
+            held = self.comparison.regressions + self.comparison.safety_regressions
+            runs += [pair.past.failing_since for pair in held if pair.past.failing_since]
+        return min(run.created_at for run in runs)
 
     @property
     def failures_known(self) -> bool:

@@ -1,1 +1,1 @@
-"""The nightly: which suites it covers, its result and what its report says."""
+"""Every suite at once, for the nightly and for `status`: which suites, the result, the report."""

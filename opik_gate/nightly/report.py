@@ -1,37 +1,84 @@
-"""The outline of a night: counts, then a line per suite."""
+"""Many suites' verdicts at once: counts, then a line for each."""
 
 from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from opik_gate.nightly.result import Night, NightResult
-from opik_gate.reports.outline import Entry, Outline, Section, one_line
-from opik_gate.verifying import report as verdict
-from opik_gate.verifying.result import WORST_FIRST
-from opik_gate.wording import counted, percent
+from opik_gate.nightly.result import ListedSuite, Night, NightResult
+from opik_gate.reports.outline import Entry, Line, Outline, Section, one_line
+from opik_gate.verifying.report import difference_in_words, next_step_and_link
+from opik_gate.verifying.result import WORST_FIRST, Result
+from opik_gate.verifying.summary import failing, suite_name, why
+from opik_gate.wording import counted
+
+_SLACK = {
+    "sent": "Sent to Slack.",
+    "failed": "Slack was not told; the next nightly announces what was missed.",
+    "not_configured": "Slack is not set up: set SLACK_WEBHOOK_URL to get this there.",
+}
 
 
-def counts(night: Night) -> str:
-    tally = Counter(result.status for result in night.results)
+def counts(results: Sequence[Result], listed: Sequence[ListedSuite]) -> str:
+    tally = Counter(result.status for result in results)
     parts = [f"{tally[s]} {s.replace('_', ' ')}" for s in WORST_FIRST if tally[s]]
-    parts += [f"{len(night.listed)} listed"] * bool(night.listed)
+    if listed:
+        parts.append(f"{len(listed)} listed")
     return ", ".join(parts) or "blocked, the gate could not run"
 
 
-def line(result: NightResult) -> str:
+def digest_line(result: NightResult) -> str:
     """Everything about a suite's night but its name."""
-    parts = [result.status.replace("_", " "), *_what_changed(result)]
-    if result.status != "ship" or result.fixes or result.failing_as_before:
-        parts.append(one_line(result.reason or verdict.summary(result), 140))
-    old, new = result.baseline, result.candidate
-    if old and new and old.pass_rate is not None and new.pass_rate is not None:
-        parts.append(f"pass rate {percent(old.pass_rate)} → {percent(new.pass_rate)}")
-    return " · ".join(parts)
+    parts = [result.status.replace("_", " "), *_what_changed(result), one_line(why(result), 140)]
+    if result.counts and result.counts.failing:
+        parts.append(failing(result.counts))
+    if result.fixes:
+        parts.append(f"{len(result.fixes):,} fixed")
+    return " · ".join(filter(None, parts))
+
+
+def outline(night: Night) -> Outline:
+    report = overview(night.status, night.results, night.listed)
+    for line, result in zip(report.lines, night.results, strict=True):
+        line.note = " · ".join(filter(None, [*_what_changed(result), line.note]))
+    report.title = f"Nightly: {counts(night.results, night.listed)}"
+    report.facts = [night.reason] if night.reason else []
+    report.notes, report.next_step = [_SLACK[night.slack]], night.next_step or ""
+    return report
+
+
+def overview(status: str, results: Sequence[Result], listed: Sequence[ListedSuite]) -> Outline:
+    kinds = {
+        "Next steps": [_next_step(result) for result in results if result.status != "ship"],
+        "Listed only": [Entry(one_line(f"{one.suite}: {one.why}", 300)) for one in listed],
+    }
+    return Outline(
+        status=status,
+        title="",
+        columns=["Verdict", "Suite", "Since", "Items"],
+        lines=[_line(result) for result in results],
+        sections=[Section(title, some, len(some)) for title, some in kinds.items() if some],
+    )
+
+
+def _line(result: Result) -> Line:
+    since = f"{result.since:%Y-%m-%d}" if result.since else ""
+    items = failing(result.counts) if result.counts else ""
+    cells = [result.status, suite_name(result), since, items]
+    return Line(cells, one_line(why(result), 300), result.compare_url)
+
+
+def _next_step(result: Result) -> Entry:
+    step, url = next_step_and_link(result)
+    changes = [difference_in_words(one) for one in result.differences[:3]]
+    return Entry(suite_name(result), changes, url, step)
 
 
 def _what_changed(result: NightResult) -> list[str]:
-    changes = {"new": ["NEW"], "recovered": ["recovered"]}.get(result.change, [])
-    if result.status == "ship" and not result.new_run and result.change == "new":
-        changes = []  # an old run is never announced as a fresh ship
+    changes = []
+    if result.change == "recovered":
+        changes.append("recovered")
+    elif result.change == "new" and (result.new_run or result.status != "ship"):
+        changes.append("NEW")  # but an old run is never announced as a fresh ship
     if result.status in ("hold", "blocked") and (result.nights > 1 or not changes):
         word = "held" if result.status == "hold" else "blocked"
         changes.append(f"{word} for {counted(result.nights, 'night')}")
@@ -44,31 +91,3 @@ def _what_changed(result: NightResult) -> list[str]:
     if result.missed:
         changes.append(f"you missed: {result.missed.replace('_', ' ')}")
     return changes
-
-
-def _entry(result: NightResult) -> Entry:
-    whole = verdict.outline(result)
-    details = (
-        result.notes if result.status == "ship" else [*result.notes, f"Next: {whole.next_step}"]
-    )
-    title = f"{verdict.suite_name(result)}: {line(result)}"
-    return Entry(title, details, whole.next_url or result.compare_url)
-
-
-def outline(night: Night) -> Outline:
-    suites = [_entry(result) for result in night.results]
-    listed = [Entry(one_line(f"{one.suite}: {one.why}", 300)) for one in night.listed]
-    kinds = {"Suites": suites, "Listed only": listed}
-    slack = {
-        "sent": "Sent to Slack.",
-        "failed": "Slack was not told; the next nightly announces what was missed.",
-        "not_configured": "Slack is not set up: set SLACK_WEBHOOK_URL to get this there.",
-    }
-    return Outline(
-        status=night.status,
-        title=f"Nightly: {counts(night)}",
-        facts=[night.reason] if night.reason else [],
-        sections=[Section(title, some, len(some)) for title, some in kinds.items() if some],
-        notes=[slack[night.slack]],
-        next_step=night.next_step or "",
-    )

@@ -5,12 +5,15 @@ from hashlib import sha256
 
 from msgspec import Struct
 
+from opik_gate.addresses import suite_id_in
 from opik_gate.decision.runs import Suite
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api.client import connect
 from opik_gate.opik_api.suites import find_project, list_datasets, no_such_suite
 from opik_gate.policy.load import LoadedPolicy
 from opik_gate.verifying.steps import Target
+
+SUITES_AT_ONCE = 6
 
 
 class NightlySuite(Struct, frozen=True):
@@ -31,10 +34,11 @@ def find_suites(
             missing[project] = error
     gated = (s for s in found.values() if not s.plain or policy.for_suite(s.name).rules.scores)
     suites = sorted(gated, key=lambda suite: (suite.name, suite.id))
-    known = {suite.name.casefold() for suite in suites}
-    missing |= {name: no_such_suite(name, suites) for name in names if name.casefold() not in known}
-    if wanted := {name.casefold() for name in names}:
-        suites = [suite for suite in suites if suite.name.casefold() in wanted]
+    for name in names:
+        if not any(_is_named(suite, name) for suite in suites):
+            missing[name] = no_such_suite(name, suites)
+    if names:
+        suites = [suite for suite in suites if any(_is_named(suite, name) for name in names)]
     if not (suites or missing):
         raise Blocked(
             f"There is no test suite in {', '.join(projects) or 'the workspace'}.",
@@ -50,3 +54,7 @@ def find_suites(
         *(NightlySuite(target(suite)) for suite in suites),
         *(NightlySuite(target(Suite(id_, name)), missing[name]) for name, id_ in absent.items()),
     ]
+
+
+def _is_named(suite: Suite, name: str) -> bool:
+    return suite.name.casefold() == name.casefold() or suite.id == suite_id_in(name)

@@ -11,12 +11,11 @@ from urllib.parse import quote
 
 import httpx
 import msgspec
-from opik import httpx_client, url_helpers
-from opik.config import OpikConfig
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from opik_gate.errors import Blocked, Outage, worth_retrying
+from opik_gate.errors import Blocked, Outage, certificate_refused, worth_retrying
 from opik_gate.opik_api.links import Links
+from opik_gate.opik_api.sdk import OpikConfig, httpx_client, url_helpers
 from opik_gate.secrets import redact
 
 T = TypeVar("T")
@@ -70,7 +69,11 @@ class Opik:
         self.url = redact(self._base)
         self.default_project = config.project_name
         ui = os.environ.get("OPIK_GATE_UI_URL", "").strip() or url_helpers.get_ui_url(self.url)
-        self.links = Links(f"{ui.rstrip('/')}/{quote(config.workspace)}")
+        self._ui = ui.rstrip("/")
+        self.link_to(config.workspace)
+
+    def link_to(self, workspace: str) -> None:
+        self.links = Links(f"{self._ui}/{quote(workspace)}")
 
     def get(self, path: str, shape: type[T], **params: Any) -> T:
         return self.read("GET", path, shape, params=params)
@@ -177,7 +180,7 @@ class Opik:
             raise Blocked(f"Opik's URL, {self.url}, is not an http(s) URL.", CONFIGURE) from None
         except httpx.HTTPError as error:
             cause = redact(f"{type(error).__name__}: {error}", self._key)
-            raise Outage(
+            raise certificate_refused("Opik", error) or Outage(
                 f"Opik is unreachable at {self.url} ({cause}).",
                 f"Check that {self.url} is the right URL and that Opik is up.",
             ) from None
@@ -216,6 +219,8 @@ def connect() -> Opik:
         raise Blocked("Opik's API key holds characters that no key has.", CONFIGURE)
     try:
         opik.write("POST", "auth", {})
+        if key and config.workspace == "default":  # Opik Cloud's name for the key's own workspace
+            opik.link_to(opik.get("auth/workspace", dict[str, str])["workspace_name"])
     except Refused as refusal:
         raise Blocked(
             f"Opik at {opik.url} refused the key, the workspace '{config.workspace}' "

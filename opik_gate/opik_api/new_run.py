@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from opik import id_helpers
-
 from opik_gate.decision.runs import Run, Suite
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
+from opik_gate.opik_api.sdk import id_helpers
 
 _RECORDS_PER_WRITE = 1000
 

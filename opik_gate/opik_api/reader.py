@@ -8,8 +8,8 @@ from functools import cache
 from msgspec.structs import replace
 
 from opik_gate.concurrency import in_parallel
-from opik_gate.decision.figures import Spans
-from opik_gate.decision.items import Item, Reading
+from opik_gate.decision.figures import Spans, TraceSpans
+from opik_gate.decision.items import Item, Reading, Trial
 from opik_gate.decision.runs import Run, Suite
 from opik_gate.errors import TracesDeleted
 from opik_gate.opik_api import rows, spans
@@ -97,6 +97,13 @@ class SuiteReader:
         by_run = dict(zip(distinct, found, strict=True))
         return [by_run[reading.run.id] for reading in readings]
 
+    def read_spans_ahead(self, readings: Sequence[Reading]) -> None:
+        """For a replay of many runs, since Opik allows 30 span reads a minute."""
+        found = spans.read_small_runs(self._opik, readings)
+        for reading in readings:
+            if reading.run.id in found:
+                self._spans[reading.run.id, len(reading.items)] = found[reading.run.id]
+
     def judge_model(self, reading: Reading) -> str | None:
         run = reading.run
         if isinstance(named := run.config.get("judge_model"), str) and named.strip():
@@ -105,6 +112,17 @@ class SuiteReader:
             with suppress(TracesDeleted):
                 self._judges[run.id] = spans.read_judge_model(self._opik, reading)
         return self._judges.get(run.id)
+
+    def judge_error(self, reading: Reading, trial: Trial) -> str:
+        """TypeScript's SDK logs it as the assertion's reason, and Python's on a span."""
+        if trial.reason or not trial.traced:
+            return trial.reason
+        known = self._spans.get((reading.run.id, len(reading.items)))
+        if known is not None:
+            return known.get(trial.trace_id, TraceSpans()).judge_error
+        with suppress(TracesDeleted):
+            return spans.read_one_trial(self._opik, reading, trial).judge_error
+        return ""
 
     def exceptions(self, trace_ids: Sequence[str]) -> list[str]:
         return in_parallel(self._exception, trace_ids)

@@ -1,30 +1,32 @@
-"""Experiment records, and the verdicts and acceptances that we keep in their configs."""
+"""Finding runs, and reading the verdicts and acceptances that we keep in their configs."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
-from uuid import UUID
 
 import msgspec
 from msgspec import ValidationError, convert
 
+from opik_gate.addresses import as_address, as_id
+from opik_gate.concurrency import in_parallel
 from opik_gate.decision.runs import Acceptance, RecordedVerdict, Run, Suite
-from opik_gate.errors import Blocked
+from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.pages import read_list
 from opik_gate.tags import parse_tags
 
-_VERDICT_KEY = "verdict"
-_ACCEPTANCE_KEY = "baseline_accepted"
-_BASELINE_TAG = "baseline"
-NOT_THE_USERS = (_VERDICT_KEY, _ACCEPTANCE_KEY, "_opik_resume")
+VERDICT_KEY = "verdict"
+ACCEPTANCE_KEY = "baseline_accepted"
+BASELINE_TAG = "baseline"
+NOT_THE_USERS = (VERDICT_KEY, ACCEPTANCE_KEY, "_opik_resume")
+_NAME_A_RUN = "Copy the run's id or link from the Experiments page in Opik."
 
 
 class _StoredAcceptance(msgspec.Struct):
     at: wire.Moment
     safety_items: frozenset[str] | None = None
+    reason: str = ""
 
 
 def list_runs(opik: Opik, suite: Suite) -> list[Run]:
@@ -34,48 +36,44 @@ def list_runs(opik: Opik, suite: Suite) -> list[Run]:
 
 
 def get_run(opik: Opik, run_id: str) -> Run:
-    return _run(_record(opik, run_id), None)
+    return _run(get_record(opik, run_id), None)
 
 
-def store_verdict(opik: Opik, run_id: str, verdict: dict[str, Any]) -> None:
-    """Every write makes Opik rebuild the run, so an unchanged verdict is left alone."""
-    config = _config(opik, run_id)
-    stored = msgspec.json.decode(config.get(_VERDICT_KEY, wire.NULL))
-    if not (isinstance(stored, dict) and verdict.items() <= stored.items()):
-        _write(opik, run_id, config | {_VERDICT_KEY: verdict | {"at": datetime.now(UTC)}})
-
-
-def store_acceptance(opik: Opik, run_id: str, reason: str, safety_items: Sequence[str]) -> None:
-    acceptance = {"reason": reason, "at": datetime.now(UTC), "safety_items": safety_items}
-    config = _config(opik, run_id) | {_ACCEPTANCE_KEY: acceptance}
-    _write(opik, run_id, config, tags_to_add=[_BASELINE_TAG])
-
-
-def _config(opik: Opik, run_id: str) -> dict[str, Any]:
-    """Opik replaces a config whole, so read it afresh and send every other key back untouched."""
-    try:
-        stored = _record(opik, run_id).metadata
-        return msgspec.json.decode(stored, type=dict[str, msgspec.Raw] | None) or {}
-    except ValidationError:
-        raise Blocked(
-            "The run's config is not a JSON object, so nothing can be added to it.",
-            "Run the suite again with a dict as experiment_config.",
-        ) from None
-
-
-def _write(opik: Opik, run_id: str, config: dict[str, Any], **fields: Any) -> None:
-    opik.write("PATCH", f"experiments/{run_id}", {"metadata": config} | fields)
-
-
-def _record(opik: Opik, run_id: str) -> wire.Experiment:
-    step = "Copy the run's id from the Experiments page in Opik."
-    try:
-        uuid = UUID(run_id.strip())
-    except ValueError:
-        raise Blocked(f"'{run_id}' is not a run id.", step) from None
-    if record := opik.find(f"experiments/{uuid}", wire.Experiment):
+def get_record(opik: Opik, run_id: str) -> wire.Experiment:
+    if record := opik.find(f"experiments/{run_id}", wire.Experiment):
         return record
-    raise Blocked(f"There is no run with the id {uuid}.", step)
+    raise NoSuchName(f"There is no run with the id {run_id}.", _NAME_A_RUN)
+
+
+def find_runs(opik: Opik, text: str, suite: Suite | None = None) -> list[Run]:
+    """By id, name or link. A link can show two, and then the baseline comes first."""
+    if run_id := as_id(text):
+        return [get_run(opik, run_id)]
+    if not (address := as_address(text)):
+        return [_run_named(opik, text.strip(), suite)]
+    if len(address.run_ids) not in (1, 2):
+        raise Blocked(f"That link shows {len(address.run_ids)} runs, not one or two.", _NAME_A_RUN)
+    runs = in_parallel(lambda run_id: get_run(opik, run_id), address.run_ids)
+    if runs[0].order > runs[-1].order:  # read the wrong way round, regressions would be fixes
+        raise Blocked(
+            "That link shows the newer run first, so either could be the candidate: "
+            f"{runs[0].label} or {runs[1].label}.",
+            "Name the runs by their ids.",
+        )
+    return runs
+
+
+def _run_named(opik: Opik, name: str, suite: Suite | None) -> Run:
+    holding = read_list(
+        opik, "experiments", wire.Experiment, name=name, datasetId=suite and suite.id
+    )
+    named = [record for record in holding if record.name.casefold() == name.casefold()]
+    if not named:
+        raise NoSuchName(f"'{name}' is not a run's id, name or link.", _NAME_A_RUN)
+    if named[1:]:
+        some = (f"{r.id} ({r.dataset_name}, {r.created_at:%Y-%m-%d %H:%M})" for r in named[:5])
+        raise Blocked(f"{len(named)} runs are named '{name}'.", f"Give an id: {', '.join(some)}.")
+    return _run(named[0], None)
 
 
 def _run(record: wire.Experiment, suite_project_id: str | None) -> Run:
@@ -83,6 +81,7 @@ def _run(record: wire.Experiment, suite_project_id: str | None) -> Run:
     config = config if isinstance(config, dict) else {}
     tags, scored = parse_tags(record.tags), record.evaluation_method == "dataset"
     scores = frozenset(score.name for score in record.feedback_scores or ())
+    prompts = record.prompt_versions or ()
     return Run(
         id=record.id,
         name=record.name or record.id,
@@ -92,7 +91,8 @@ def _run(record: wire.Experiment, suite_project_id: str | None) -> Run:
         project_id=record.project_id or suite_project_id,
         config={key: value for key, value in config.items() if key not in NOT_THE_USERS},
         tags=tags,
-        prompt_versions=frozenset(p.id or p.commit for p in record.prompt_versions or ()),
+        prompt_versions=frozenset(prompt.id or prompt.commit for prompt in prompts),
+        prompts={p.prompt_name: p.version_number or p.commit for p in prompts},
         status=record.status,
         regular=record.type == "regular",
         trial_count=record.trace_count or 0,
@@ -102,18 +102,18 @@ def _run(record: wire.Experiment, suite_project_id: str | None) -> Run:
         mean_cost=record.total_estimated_cost_avg or 0,
         scores=scores,
         verdict=_verdict(config),
-        acceptance=_acceptance(config, record.created_at) if _BASELINE_TAG in tags else None,
+        acceptance=_acceptance(config, record.created_at) if BASELINE_TAG in tags else None,
     )
 
 
 def _verdict(config: dict[str, Any]) -> RecordedVerdict | None:
     with suppress(ValidationError):  # the user may have a key of that name too
-        return convert(config.get(_VERDICT_KEY), RecordedVerdict)
+        return convert(config.get(VERDICT_KEY), RecordedVerdict)
     return None
 
 
 def _acceptance(config: dict[str, Any], created_at: datetime) -> Acceptance:
     with suppress(ValidationError):
-        stored = convert(config.get(_ACCEPTANCE_KEY), _StoredAcceptance)
-        return Acceptance(stored.at, stored.safety_items)
+        stored = convert(config.get(ACCEPTANCE_KEY), _StoredAcceptance)
+        return Acceptance(stored.at, stored.safety_items, stored.reason)
     return Acceptance(created_at)  # tagged by hand, and Opik does not say when

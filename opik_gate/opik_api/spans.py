@@ -8,11 +8,12 @@ just ends, and its large pages stay within 30 requests a minute.
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import httpx
+import msgspec
 
 from opik_gate.concurrency import in_parallel
 from opik_gate.decision.figures import Spans, TraceSpans
@@ -20,7 +21,7 @@ from opik_gate.decision.items import Reading, Trial
 from opik_gate.errors import TracesDeleted
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik, Refused
-from opik_gate.opik_api.pages import read_list
+from opik_gate.opik_api.pages import equals, read_list
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,34 @@ def read_trial_spans(opik: Opik, reading: Reading) -> Spans:
     return {trial.trace_id: found.get(trial.trace_id) or _add_up([], trial) for trial in trials}
 
 
+def read_small_runs(opik: Opik, readings: Sequence[Reading]) -> dict[str, Spans]:
+    """By run, those that one query gives whole. Good for a replay, not for a verdict.
+
+    Only the filter on `source` keeps weeks of production traffic out, and it also drops the spans
+    of an application's worker threads. Their absence shows only if they had a cost.
+    """
+    trials = sorted((t for one in readings for t in one.trials), key=lambda trial: trial.trace_id)
+    if not 0 < len(trials) <= _TRIALS_PER_WINDOW or not readings[-1].run.project_id:
+        return {}
+    page = opik.find(
+        "spans",
+        wire.Page[wire.Span],
+        project_id=readings[-1].run.project_id,
+        filters=[equals("source", "experiment")],
+        exclude=_EXCLUDE,
+        size=_SPANS_PER_PAGE,
+        **_window(trials, _TIGHT_MS),
+    )
+    found = _by_trial(page.content, trials) if page else {}
+    if page and 0 < len(page.content) < page.total:  # its last trace may be cut in two
+        found.pop(page.content[-1].trace_id, None)
+    return {
+        one.run.id: {trial.trace_id: found[trial.trace_id] for trial in one.trials}
+        for one in readings
+        if all(trial.trace_id in found and found[trial.trace_id].whole for trial in one.trials)
+    }
+
+
 def search_for_missing(opik: Opik, reading: Reading, found: Spans) -> Spans:
     """Stragglers come from other hosts' clocks, or from a judge that ran after the trace."""
     short = [t for t in reading.trials if t.trace_id in found and not found[t.trace_id].whole]
@@ -55,7 +84,11 @@ def read_judge_model(opik: Opik, reading: Reading) -> str | None:
     judged = [trial for trial in reading.trials if trial.assertion]
     if not judged:
         return None
-    return judge_model([_add_up(_of_run(opik, reading, trace_id=judged[0].trace_id), judged[0])])
+    return judge_model([read_one_trial(opik, reading, judged[0])])
+
+
+def read_one_trial(opik: Opik, reading: Reading, trial: Trial) -> TraceSpans:
+    return _add_up(_of_run(opik, reading, trace_id=trial.trace_id), trial)
 
 
 def judged_inside_its_trace(opik: Opik, reading: Reading, trial: Trial) -> bool:
@@ -93,18 +126,22 @@ def _read_windows(
     trials = sorted(trials, key=lambda trial: trial.trace_id)
 
     def window(part: list[Trial]) -> dict[str, TraceSpans]:
-        start = _started_ms(part[0])
-        end = max(_started_ms(trial) + (trial.latency_ms or 0) for trial in part)
-        times = {"from_time": _iso(start - slack_ms), "to_time": _iso(end + slack_ms)}
-        by_trace: dict[str, list[wire.Span]] = defaultdict(list)
-        for span in _of_run(opik, reading, **times):
-            by_trace[span.trace_id].append(span)
-        return {
-            t.trace_id: _add_up(by_trace[t.trace_id], t) for t in part if t.trace_id in by_trace
-        }
+        return _by_trial(_of_run(opik, reading, **_window(part, slack_ms)), part)
 
     parts = (trials[i : i + _TRIALS_PER_WINDOW] for i in range(0, len(trials), _TRIALS_PER_WINDOW))
     return {id_: spans for part in in_parallel(window, parts, 2) for id_, spans in part.items()}
+
+
+def _window(trials: list[Trial], slack_ms: int) -> dict[str, Any]:
+    end = max(_started_ms(trial) + (trial.latency_ms or 0) for trial in trials)
+    return {"from_time": _iso(_started_ms(trials[0]) - slack_ms), "to_time": _iso(end + slack_ms)}
+
+
+def _by_trial(spans: list[wire.Span], trials: list[Trial]) -> dict[str, TraceSpans]:
+    by_trace: dict[str, list[wire.Span]] = defaultdict(list)
+    for span in spans:
+        by_trace[span.trace_id].append(span)
+    return {t.trace_id: _add_up(by_trace[t.trace_id], t) for t in trials if t.trace_id in by_trace}
 
 
 def _add_up(spans: list[wire.Span], trial: Trial) -> TraceSpans:
@@ -114,6 +151,9 @@ def _add_up(spans: list[wire.Span], trial: Trial) -> TraceSpans:
         if span.parent_span_id is None and span.name not in JUDGE_ROOTS:
             has_task = True
             trace.latency_ms = max(trace.latency_ms or 0, span.duration or 0) or None
+        failed = span.error_info != wire.NULL
+        if failed and (root := _root(span, by_id)) and root.name in JUDGE_ROOTS:
+            trace.judge_error = msgspec.json.decode(span.error_info, type=wire.ErrorInfo).in_words
         cost = span.total_estimated_cost
         if not (cost or span.model or span.type == "llm"):
             continue
@@ -125,7 +165,7 @@ def _add_up(spans: list[wire.Span], trial: Trial) -> TraceSpans:
         elif cost:
             trace.cost += cost
             trace.priced += (span.model or _UNNAMED,)
-        elif span.error_info == wire.NULL:  # a call that was refused is not charged for
+        elif not failed:  # a call that was refused is not charged for
             trace.unpriced += (span.model or _UNNAMED,)
     # Opik's own total for the trace tells whether any priced span is missing.
     if total_cost < (trial.cost or 0) * 0.999 - 1e-9 or (trial.output is not None and not has_task):

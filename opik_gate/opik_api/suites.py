@@ -1,5 +1,6 @@
 """Finding projects and test suites."""
 
+from opik_gate.addresses import as_address, suite_id_in
 from opik_gate.decision.runs import Suite
 from opik_gate.errors import Blocked, NoSuchName, nearest
 from opik_gate.opik_api import wire
@@ -26,7 +27,7 @@ def list_suites(opik: Opik, project: wire.Named | None = None) -> list[Suite]:
 def list_datasets(opik: Opik, project: wire.Named | None = None) -> list[Suite]:
     """Test suites and plain datasets."""
     datasets = read_list(opik, "datasets", wire.Dataset, project_id=project and project.id)
-    return [_suite(dataset) for dataset in datasets]
+    return [as_suite(dataset) for dataset in datasets]
 
 
 def look_up_suite(opik: Opik, name: str, project: wire.Named | None) -> Suite | None:
@@ -56,6 +57,12 @@ def no_such_suite(name: str, suites: list[Suite]) -> Blocked:
 
 
 def _look_up(opik: Opik, name: str, project: wire.Named | None) -> Suite | None:
+    """By name, id or link."""
+    suite_id = suite_id_in(name)
+    if suite_id and (dataset := opik.find(f"datasets/{suite_id}", wire.Dataset)):
+        return _checked(opik, dataset, project)
+    if as_address(name):
+        raise NoSuchName("That link shows no test suite.", "Open the suite in Opik, and copy that.")
     body = {"dataset_name": name} | ({"project_name": project.name} if project else {})
     dataset = opik.find("datasets/retrieve", wire.Dataset, body)
     return _checked(opik, dataset, project) if dataset else None
@@ -67,10 +74,10 @@ def _checked(opik: Opik, dataset: wire.Dataset, project: wire.Named | None) -> S
         names = nearest(dataset.name, (suite.name for suite in list_suites(opik, project)))
         reason = f"The suite '{dataset.name}' belongs to another project than '{project.name}'."
         raise NoSuchName(reason, _name_one("test suite", names))
-    return _suite(dataset)
+    return as_suite(dataset)
 
 
-def _suite(dataset: wire.Dataset) -> Suite:
+def as_suite(dataset: wire.Dataset) -> Suite:
     latest = (dataset.latest_version or wire.VersionName()).version_name
     tags, plain = parse_tags(dataset.tags), dataset.type not in _SUITE_TYPES
     return Suite(dataset.id, dataset.name, dataset.project_id, tags, latest, plain)

@@ -1,64 +1,96 @@
-"""Traces: the ones to capture, what a crashed trial raised, and people's labels."""
+"""Production traces and threads, and what a crashed trial raised."""
 
-from textwrap import shorten
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
-from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
-from opik_gate.opik_api.client import Opik
-from opik_gate.opik_api.pages import equals, read_all
+from opik_gate.opik_api.client import TRY_AGAIN, BadRead, Opik, rereading
+from opik_gate.opik_api.pages import equals
 from opik_gate.opik_api.spans import JUDGE_ROOTS, read_spans
-from opik_gate.secrets import redact
 
+R = TypeVar("R", bound=wire.Record)
 RECENT_TRACES = 1000
+TRIAL_NAME = "evaluation_task"
+# Unfiltered, Opik also lists the traces of test runs and judges.
+_PRODUCTION = equals("source", "sdk")
 
 
-def get_trace(opik: Opik, trace_id: str) -> wire.Trace:
-    """By id is the one read that Opik never truncates."""
-    if trace := opik.find(f"traces/{trace_id}", wire.Trace):
-        return trace
-    raise Blocked(f"There is no trace with the id {trace_id}.", "Copy the trace's id from Opik.")
+def get_trace(opik: Opik, trace_id: str, with_attachments: bool = False) -> wire.Trace | None:
+    stripped = None if with_attachments else "true"
+    return opik.find(f"traces/{trace_id}", wire.Trace, strip_attachments=stripped)
 
 
 def exception_of(opik: Opik, trace_id: str) -> str:
-    trace = opik.find(f"traces/{trace_id}", wire.Trace, strip_attachments="true")
-    if not (trace and (error := trace.error_info)):
-        return ""
-    return shorten(redact(f"{error.exception_type}: {error.message or ''}")[:2000], 300)
+    trace = get_trace(opik, trace_id)
+    return trace.error_info.in_words if trace and trace.error_info else ""
 
 
-def labels_of(opik: Opik, project_id: str, score: str) -> dict[str, float]:
-    """By trace. From traces, because a run's own rows show a new label only a minute later."""
-
-    def value(trace: wire.Trace) -> float | None:
-        scores = trace.feedback_scores or ()
-        return next((s.value for s in scores if s.name.casefold() == score.casefold()), None)
-
-    scored = {"field": "feedback_scores", "key": score, "operator": ">=", "value": "0"}
-    params = {"project_id": project_id, "exclude": ["input", "output", "metadata"]}
-    found = read_all(opik, "traces", wire.Trace, value, 5000, filters=[scored], **params)
-    return {trace_id: label for trace_id, label in found.items() if label is not None}
-
-
-def entrypoint(opik: Opik, trace: wire.Trace) -> str:
+def first_step(opik: Opik, trace: wire.Trace) -> str | None:
+    """The name of its earliest root span."""
     spans = read_spans(opik, trace.project_id, trace_id=trace.id)
     roots = [s for s in spans if s.parent_span_id is None and s.name not in JUDGE_ROOTS]
-    first = min(
-        roots, key=lambda span: (span.start_time or trace.start_time, span.id), default=None
-    )
-    return (first and first.name) or trace.name
+    roots.sort(key=lambda span: (span.start_time or trace.start_time, span.id))
+    return roots[0].name if roots else None
 
 
 def recent_traces(opik: Opik, project_id: str) -> list[wire.Trace]:
-    # Unfiltered, Opik also lists the traces of test runs and judges.
-    traces = opik.get(
+    """With long inputs and outputs cut."""
+    options = {"exclude": ["metadata"], "truncate": "true"}
+    return newest_traces(opik, project_id, [], RECENT_TRACES, **options)[0]
+
+
+def newest_traces(
+    opik: Opik, project_id: str, filters: Sequence[Mapping[str, str]], most: int, **params: Any
+) -> tuple[list[wire.Trace], int]:
+    """Of production, and how many match in all."""
+    params |= {"project_id": project_id, "strip_attachments": "true"}
+    page = _first_page(opik, "traces", wire.Trace, most, filters=[_PRODUCTION, *filters], **params)
+    # Older SDKs gave trials no source, and a judge used on its own logs like an application.
+    traces = [t for t in page.content if t.name not in (TRIAL_NAME, "llm_judge", *JUDGE_ROOTS)]
+    return traces, page.total
+
+
+def get_thread(opik: Opik, project_id: str, thread_id: str) -> wire.Thread | None:
+    body = {"project_id": project_id, "thread_id": thread_id}
+    return opik.find("traces/threads/retrieve", wire.Thread, body)
+
+
+def newest_threads(
+    opik: Opik, project_id: str, filters: Sequence[Mapping[str, str]], most: int, **params: Any
+) -> tuple[list[wire.Thread], int]:
+    params |= {"project_id": project_id, "filters": list(filters)}
+    page = _first_page(opik, "traces/threads", wire.Thread, most, **params)
+    return page.content, page.total
+
+
+def first_turns(
+    opik: Opik, project_id: str, thread_id: str, most: int
+) -> tuple[list[wire.Trace], int]:
+    """A thread's traces, oldest first, and how many it has in all."""
+    page = _first_page(
+        opik,
         "traces",
-        wire.Page[wire.Trace],
+        wire.Trace,
+        most,
         project_id=project_id,
-        filters=[equals("source", "sdk")],
-        exclude=["metadata"],
-        truncate="true",
+        filters=[equals("thread_id", thread_id)],
+        sorting=[{"field": "start_time", "direction": "ASC"}],
         strip_attachments="true",
-        size=RECENT_TRACES,
-    ).content
-    # Older SDKs gave those no source, and a judge used on its own logs like an application.
-    return [t for t in traces if t.name not in ("evaluation_task", "llm_judge", *JUDGE_ROOTS)]
+    )
+    return page.content, page.total
+
+
+def score_names(opik: Opik, project_id: str) -> list[str]:
+    reply = opik.get("traces/feedback-scores/names", wire.ScoreNames, project_id=project_id)
+    return [score.name for score in reply.scores]
+
+
+def _first_page(opik: Opik, path: str, shape: type[R], size: int, **params: Any) -> wire.Page[R]:
+    def attempt() -> wire.Page[R]:
+        page = opik.get(path, wire.Page[shape], size=size, **params)  # type: ignore[valid-type]
+        records: list[R] = page.content
+        if len({record.id for record in records}) < min(size, page.total):
+            raise BadRead(f"Opik left out some of its {path}.", TRY_AGAIN)
+        return page
+
+    return rereading(attempt)

@@ -1,13 +1,17 @@
 """From one of Opik's compare rows to an item and its trials."""
 
 import re
+from textwrap import shorten
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from opik_gate.chat import answer_of, as_text
 from opik_gate.decision.items import Item, Trial, item_outcome, trial_outcome
 from opik_gate.opik_api import scores, wire
+from opik_gate.secrets import redact
 from opik_gate.tags import parse_tags
 
 # Anchored, because a real judge may well quote such words from the application's output.
@@ -22,10 +26,11 @@ _NEVER_RAN = re.compile(
     rb' at 0x[0-9a-fA-F]+>"'
 )
 # Opik swaps large images for a placeholder that holds the upload time.
-_ATTACHMENT = re.compile(rb"\[input-attachment-[\w.-]+\]")
+_ATTACHMENT = re.compile(rb"\[(?:input|output)-attachment-[\w.-]+\]")
 REPEAT_KEY = "opik_gate_repeat"  # in the metadata of a trial that `run` added
 _REPEAT_MARK = f'"{REPEAT_KEY}"'.encode()
 _SHORT_INPUT_BYTES = 1000
+_OUTPUT_CHARACTERS = 500
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -58,7 +63,7 @@ class ItemFormat(Struct, frozen=True):
         if self.score_rules:
             for record in records:
                 record.assertion_results = scores.results_of(record, self.score_rules)
-        trials = tuple([_trial(record, assertions) for record in records])
+        trials = _trials(records, assertions)
         frozen = [record.execution_policy for record in records if record.execution_policy]
         usual = row.execution_policy or self.version.execution_policy or wire.ExecutionPolicy()
         threshold = max(1, *[rule.pass_threshold for rule in frozen or [usual]])
@@ -81,12 +86,12 @@ class ItemFormat(Struct, frozen=True):
         )
 
 
-def source_trace_of(item: wire.Item | wire.ItemToRun) -> str | None:
+def source_trace_of(item: wire.Item | wire.WholeItem) -> str | None:
     """Capture keeps it in the data; Opik's UI keeps it on the item."""
     return item.data.get("source_trace_id") or item.trace_id
 
 
-def tags_of(item: wire.Item | wire.ItemToRun) -> frozenset[str]:
+def tags_of(item: wire.Item | wire.WholeItem) -> frozenset[str]:
     """Capture and CSV files put tags in the data; Opik's UI has a column for them."""
     return parse_tags(item.data.get("tags")) | parse_tags(item.tags)
 
@@ -103,6 +108,22 @@ def _judged(records: list[wire.Trial]) -> frozenset[str]:
     return frozenset(one.value for record in records for one in record.assertion_results or ())
 
 
+def _trials(records: list[wire.Trial], assertions: frozenset[str]) -> tuple[Trial, ...]:
+    trials, outcomes = [], set()
+    for record in records:
+        trial = _trial(record, assertions)
+        if trial.output is not None and trial.outcome not in outcomes:
+            outcomes.add(trial.outcome)
+            trial = replace(trial, output_text=_start_of(record.output))
+        trials.append(trial)
+    return tuple(trials)
+
+
+def _start_of(output: msgspec.Raw) -> str:
+    text = as_text(answer_of(msgspec.json.decode(output)))
+    return text if len(text) <= _OUTPUT_CHARACTERS else text[: _OUTPUT_CHARACTERS - 1] + "…"
+
+
 def _trial(record: wire.Trial, assertions: frozenset[str]) -> Trial:
     latency, cost = record.duration or None, record.total_estimated_cost or None
     repeat = _REPEAT_MARK in bytes(record.trace_metadata)
@@ -117,7 +138,7 @@ def _trial(record: wire.Trial, assertions: frozenset[str]) -> Trial:
         if result.passed:
             passed.add(result.value)
         elif _JUDGE_FAILURE.match(result.reason or ""):
-            gave_up = "The judge failed on it."
+            gave_up = shorten(redact(result.reason or ""), 300)
             continue
         else:
             failed.append(result.value)
@@ -130,7 +151,7 @@ def _trial(record: wire.Trial, assertions: frozenset[str]) -> Trial:
         trial_outcome(assertions, passed, bool(failed), traced and output is None),
         shown.value if shown else "",
         (shown.reason or "") if shown else gave_up,
-        hash(output) if output else None,
+        _digest(output) if output else None,
         latency,
         cost,
         traced,
@@ -157,8 +178,8 @@ def _received(records: list[wire.Trial], data: dict[str, Any]) -> int | None:
     return None
 
 
-def _digest(json: bytes) -> int:
-    return hash(_ATTACHMENT.sub(b"", json))
+def _digest(text: bytes) -> int:
+    return hash(_ATTACHMENT.sub(b"", text) if b"-attachment-" in text else text)
 
 
 def _subgroup(value: Any) -> str | None:

@@ -4,7 +4,8 @@ from opik_gate.decision.runs import Suite
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
-from opik_gate.opik_api.pages import read_all, read_list
+from opik_gate.opik_api.items import all_items
+from opik_gate.opik_api.pages import read_all
 from opik_gate.opik_api.trials import tags_of
 
 
@@ -31,14 +32,14 @@ def item_tags(opik: Opik, suite: Suite, version: wire.Version) -> dict[str, froz
     return read_all(opik, _items(suite), wire.Item, tags_of, 5000, **_of(version))
 
 
-def items_to_run(opik: Opik, suite: Suite) -> tuple[wire.Version, list[wire.ItemToRun]]:
+def items_to_run(opik: Opik, suite: Suite) -> tuple[wire.Version, list[wire.WholeItem]]:
     """The latest version's items, each with the suite's own assertions and policy added."""
     version = get_version(opik, suite, None)
     named = {"version_name": version.version_name}
     shared = opik.read(
         "POST", f"datasets/{suite.id}/versions/retrieve", wire.VersionToRun, body=named
     )
-    items = read_list(opik, _items(suite), wire.ItemToRun, 2000, version=version.version_hash)
+    items = list(all_items(opik, suite, version.version_hash).values())
     if not items:
         raise Blocked(
             f"The suite '{suite.name}' has no items.", "Add one with `opik-gate capture`."

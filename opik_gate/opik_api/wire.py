@@ -1,9 +1,12 @@
 """The parts of Opik's replies that we read. Opik leaves null fields out."""
 
 from datetime import datetime
+from textwrap import shorten
 from typing import Annotated, Any, Generic, TypeVar
 
-from msgspec import Meta, Raw, Struct, convert
+from msgspec import Meta, Raw, Struct, convert, json
+
+from opik_gate.secrets import redact
 
 T = TypeVar("T")
 Moment = Annotated[datetime, Meta(tz=True)]
@@ -37,12 +40,15 @@ class VersionName(Struct):
 class PromptVersion(Struct):
     id: str = ""
     commit: str = ""
+    prompt_name: str = ""
+    version_number: str = ""
 
 
 class Experiment(Record):
     dataset_id: str
     created_at: Moment
     name: str = ""
+    dataset_name: str = ""
     project_id: str | None = None
     type: str = "regular"
     evaluation_method: str = "dataset"
@@ -53,6 +59,7 @@ class Experiment(Record):
     dataset_version_summary: VersionName | None = None
     trace_count: int | None = None
     feedback_scores: "list[Score] | None" = None
+    experiment_scores: "list[Score] | None" = None
     duration: dict[str, float | None] | None = None
     total_estimated_cost_avg: float | None = None
     total_count: int | None = None  # items with a judged trial
@@ -119,20 +126,34 @@ class Item(Record):
     experiment_items: list[Trial] = []
 
 
-class ItemToRun(Record):
-    """With its evaluators whole, for Opik's SDK to build judges from."""
+class WholeItem(Record, omit_defaults=True):
+    """With all that it takes to write it back, or for Opik's SDK to build judges from it."""
 
     data: dict[str, Any] = {}
+    source: str | None = None
     description: str | None = None
     trace_id: str | None = None
+    span_id: str | None = None
     tags: list[str] | None = None
     evaluators: list[dict[str, Any]] | None = None
     execution_policy: ExecutionPolicy | None = None
 
     @property
-    def assertions(self) -> frozenset[str]:
+    def assertions(self) -> list[str]:
         evaluators = convert(self.evaluators or [], list[Evaluator])
-        return frozenset(one.description or one.name for one in assertions_of(evaluators))
+        return [one.description or one.name for one in assertions_of(evaluators)]
+
+    @property
+    def history(self) -> list[dict[str, Any]] | None:
+        """Its earlier turns. Anything else under that key is the user's own data."""
+        turns = self.data.get("history") if "input" in self.data else None
+        if isinstance(turns, list) and all(isinstance(t, dict) and "input" in t for t in turns):
+            return turns
+        return None
+
+
+class OfDataset(Struct):
+    dataset_id: str
 
 
 class VersionToRun(Record):
@@ -155,8 +176,31 @@ class ErrorInfo(Struct):
     exception_type: str = ""
     message: str | None = None
 
+    @property
+    def in_words(self) -> str:
+        """Providers quote the key that they refused."""
+        return shorten(redact(f"{self.exception_type}: {self.message or ''}"[:5000]), 300).rstrip(
+            ":"
+        )
 
-class Trace(Record):
+
+class Comment(Struct):
+    text: str
+
+
+class Reviewed(Record, kw_only=True):
+    feedback_scores: list[Score] | None = None
+    comments: list[Comment] | None = None
+
+    @property
+    def feedback(self) -> list[str]:
+        scores = [
+            f"{s.name} = {s.value}. {s.reason or ''}".strip() for s in self.feedback_scores or ()
+        ]
+        return scores + [comment.text for comment in self.comments or ()]
+
+
+class Trace(Reviewed, kw_only=True):
     project_id: str
     start_time: Moment
     name: str = ""
@@ -164,8 +208,28 @@ class Trace(Record):
     last_updated_at: Moment | None = None
     input: Raw = NULL
     output: Raw = NULL
+    metadata: Raw = NULL
     error_info: ErrorInfo | None = None
-    feedback_scores: list[Score] | None = None
+    thread_id: str | None = None
+    span_count: int | None = None
+
+    @property
+    def made_by_langchain(self) -> bool:
+        metadata = json.decode(self.metadata)
+        return isinstance(metadata, dict) and metadata.get("created_from") == "langchain"
+
+
+class Thread(Reviewed, kw_only=True):
+    project_id: str
+
+
+class Queue(Named):
+    scope: str = "trace"
+    items_count: int = 0
+
+
+class ScoreNames(Struct):
+    scores: list[Score] = []
 
 
 def assertions_of(evaluators: list[Evaluator] | None) -> list[Assertion]:

@@ -108,11 +108,10 @@ def _problem(key: str, error: ErrorDetails) -> str:
         model = next((inside[part] for part in error["loc"][:-1] if part in inside), PolicyDocument)
         name = str(error["loc"][-1])
         names = (known for known in model.model_fields if known != name)
-        return f"{key} is not a policy key; the nearest is {nearest(name[:100], names)[0]}"
+        likely = "expires" if model is Waiver and name == "until" else nearest(name[:100], names)[0]
+        return f"{key} is not a policy key; the nearest is {likely}"
     message = error["msg"].removeprefix("Value error, ")
     if error["type"] in ("model_type", "dict_type"):
         message = "expected `key: value` lines under it"
-    if error["type"].startswith("date_"):
-        message = "expected a date written as 2030-12-31"
     value = shorten(str(error["input"])[:200], 60, placeholder="…")
     return f"{key} cannot be '{value}': {message[0].lower()}{message[1:]}"

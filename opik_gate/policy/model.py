@@ -1,7 +1,6 @@
 """The policy: one model that supplies the defaults, the validation, the schema and `init`."""
 
 from collections.abc import Set
-from datetime import date
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
@@ -13,6 +12,7 @@ from opik_gate.policy.values import (
     AnyCase,
     Confidence,
     Count,
+    Day,
     Increase,
     Number,
     PassRate,
@@ -38,7 +38,7 @@ class Waiver(_Strict):
     item: Annotated[Text, StringConstraints(to_lower=True)] = Field(description="The item's id")
     reason: Text = Field(description="Why the failure is acceptable for now")
     owner: Text = Field(description="Who will fix it")
-    expires: date = Field(description="The last day it applies, in UTC")
+    expires: Day = Field(description="The last day it applies, in UTC")
 
 
 class Bounds(_Strict):
@@ -176,12 +176,19 @@ class PolicyDocument(Policy):
 
     def for_suite(self, name: str) -> "PolicyDocument":
         """Key by key, an exact name beats a glob and an earlier glob beats a later one."""
-        name = name.casefold()  # Opik's suite names ignore case
-        globs = [p for key, p in self.suites.items() if fnmatchcase(name, key.casefold())]
-        exact = [p for key, p in self.suites.items() if key.casefold() == name]
         overrides = {
-            key: getattr(policy, key)
-            for policy in reversed(exact + globs)
-            for key in policy.model_fields_set
+            key: getattr(self.suites[entry], key)
+            for entry in reversed(self._entries_for(name))
+            for key in self.suites[entry].model_fields_set
         }
         return self.model_copy(update=overrides)
+
+    def entry_that_sets(self, key: str, suite: str) -> str | None:
+        """The entry under `suites` that decides this key for the suite, if any does."""
+        setting = (e for e in self._entries_for(suite) if key in self.suites[e].model_fields_set)
+        return next(setting, None)
+
+    def _entries_for(self, suite: str) -> list[str]:
+        name = suite.casefold()  # Opik's suite names ignore case
+        exact = [entry for entry in self.suites if entry.casefold() == name]
+        return exact + [entry for entry in self.suites if fnmatchcase(name, entry.casefold())]

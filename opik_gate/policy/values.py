@@ -1,6 +1,8 @@
 """The kinds of value a policy holds, read the way people type them."""
 
 import re
+from contextlib import suppress
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
@@ -10,7 +12,9 @@ from pydantic import (
     Field,
     PlainValidator,
     StringConstraints,
+    ValidatorFunctionWrapHandler,
     WithJsonSchema,
+    WrapValidator,
 )
 
 from opik_gate.tags import parse_tags
@@ -89,11 +93,30 @@ def _slack_ids(tags: list[str]) -> list[str]:
     return ids
 
 
+def as_day(value: object) -> date:
+    text = " ".join(re.sub(r"(?<=\d)(st|nd|rd|th)\b|[-/.,]", " ", str(value)).split())
+    for form in ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"):
+        with suppress(ValueError):
+            return datetime.strptime(f"{text} Z", f"{form} %z").date()
+    if re.fullmatch(r"\d\d? \d\d? \d+", text):
+        raise ValueError(
+            "day and month could be either way round; expected a date written as 2030-12-31"
+        )
+    raise ValueError("expected a date written as 2030-12-31")
+
+
+def _day(value: object, as_pydantic_reads_it: ValidatorFunctionWrapHandler) -> object:
+    with suppress(ValueError):
+        return as_pydantic_reads_it(value)
+    return as_day(value)
+
+
 def _any_of(*schemas: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema({"anyOf": list(schemas)})
 
 
 AnyCase = BeforeValidator(_word)
+Day = Annotated[date, WrapValidator(_day)]
 Count = Annotated[int, Field(ge=0)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]

@@ -4,6 +4,7 @@ Scalars stay text, for the model to interpret: YAML alone reads `010` as 8 and t
 false, and lets a repeated key silently win.
 """
 
+import json
 import re
 from typing import Any
 
@@ -14,7 +15,6 @@ MAX_VALUES = 50_000  # counted with every alias expanded
 
 _USUAL_CAUSES = {
     rb"```": "remove the Markdown code fence",
-    rb"\xc2\xa0": "replace its no-break spaces with plain ones",
     rb"(?m)^ *\t": "indent with spaces, not tabs",
     rb"(?m)^ *\*": "quote text that starts with *",
 }
@@ -26,8 +26,17 @@ class YamlError(Exception):
     """The message names the cause and, where there is one, the line."""
 
 
+def decoded(text: bytes) -> str:
+    """Without what pasting from a web page or a chat adds: a code fence and no-break spaces."""
+    try:
+        pasted = text.decode(json.detect_encoding(text))
+    except UnicodeDecodeError as error:
+        raise YamlError(f"byte {error.start + 1} is not plain text; save it as UTF-8") from None
+    return re.sub(r"(?m)^```\w* *(?=\r?$)", "", re.sub("[\u00a0\u202f]", " ", pasted))
+
+
 def read_yaml(text: bytes) -> tuple[Any, dict[KeyPath, int]]:
-    reader = _Reader(text)
+    reader = _Reader(text := decoded(text).encode())
     try:
         return reader.document(), reader.lines
     except yaml.reader.ReaderError as error:

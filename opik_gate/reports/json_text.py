@@ -9,12 +9,12 @@ import msgspec
 def as_data(result: msgspec.Struct) -> dict[str, Any]:
     data: dict[str, Any] = msgspec.to_builtins(result)
     for verdict in (data, *data.get("results", ())):
-        for name in verdict.keys() & {"passing", "failures_known"}:
+        for name in verdict.keys() & {"passing", "failures_known", "quote"}:
             del verdict[name]
         for row in verdict.get("criteria", ()):
             del row["required"], row["found"]
         for item in verdict.get("review_items", ()):
-            del item["input"], item["trace_url"], item["quote"]
+            del item["input"], item["url"], item["quote"]
     return data
 
 

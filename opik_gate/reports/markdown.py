@@ -3,59 +3,90 @@
 import re
 from urllib.parse import quote
 
-from opik_gate.reports.outline import Outline, printable
+from msgspec.structs import replace
+
+from opik_gate.reports.outline import Entry, Line, Outline, Section, printable
 
 ICONS = {"ship": "✅", "pass": "✅", "hold": "🛑", "FAIL": "❌", "blocked": "⛔", "skip": "➖"}
 ICONS |= {"needs_review": "👀", "insufficient_evidence": "❔", "info": "💬"}
+_GITHUB_LIMIT = 65_536
 _MARKUP = re.compile(r"[\\`*\[\]<>|!#&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
-# No escape stops GitHub from linking these or notifying people; a zero-width space does.
-_AUTOLINK = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//)|(?<=www)(?=\.)", re.IGNORECASE)
+# No escape stops GitHub from linking these or notifying people. A code span does, and copies whole.
+_LINKED = re.compile(r"(?<![^\s`|\\])([^\s`|\\]*(?:@\w|#\d|://|www\.)[^\s`|\\]*)", re.IGNORECASE)
+_COMMAND = re.compile(r"(?<!\S)(`[^`]+`)(?![^\s.,;])")
 
 
 def escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", _AUTOLINK.sub("\u200b", printable(text).strip()))
+    return _escaped(printable(text).strip())
 
 
 def markdown(outline: Outline) -> str:
-    icon = ICONS.get(outline.status, "")
-    blocks = [f"## {icon} {outline.badge}: {escape(outline.title)}"]
+    blocks = [f"## {ICONS.get(outline.status, '')} {outline.badge}: {escape(outline.title)}"]
     blocks.append("  \n".join(map(escape, outline.facts)))
     if outline.lines:
-        rows = [[*outline.columns, "Note"], ["---"] * (len(outline.columns) + 1)]
-        for line in outline.lines:
-            cells = [
-                f"{ICONS[cell]}&nbsp;{cell}" if cell in ICONS else escape(cell)
-                for cell in line.cells
-            ]
-            rows.append([*cells, escape(line.note)])
-        blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+        head = [[*outline.columns, "Note"], ["---"] * (len(outline.columns) + 1)]
+        blocks.append(
+            "\n".join(f"| {' | '.join(row)} |" for row in [*head, *map(_row, outline.lines)])
+        )
     for section in outline.sections:
-        items = [
-            "  \n  ".join(
-                [escape(entry.title) + _link("open", entry.url), *map(escape, entry.details)]
-            )
-            for entry in section.entries
-        ]
-        blocks.append(f"### {section.heading}")
-        blocks.append("\n".join(f"- {item}" for item in [*items, section.more] if item))
+        blocks += _section(section)
     blocks += map(_with_commands, outline.notes)
     if outline.link:
-        blocks.append(_link(*outline.link).strip())
+        blocks.append(_link(*outline.link))
     if outline.next_step:
-        step = _with_commands(outline.next_step.removesuffix(":"))
-        blocks.append(f"**Next:**{_link(step, outline.next_url) or f' {step}'}")
+        blocks.append(f"**Next:** {_step(outline.next_step, outline.next_url)}")
     return "\n\n".join(block for block in blocks if block) + "\n"
 
 
-def _link(label: str, url: str | None) -> str:
-    return f" [{label}]({quote(url, safe=':/?&=%')})" if url else ""
+def markdown_for_github(outline: Outline) -> str:
+    """With shorter lists, if a comment could not hold it."""
+    for most in range(max((len(one.entries) for one in outline.sections), default=0), -1, -1):
+        text = markdown(replace(outline, sections=[one.cut_to(most) for one in outline.sections]))
+        if len(text) < _GITHUB_LIMIT:
+            break
+    return text
+
+
+def _row(line: Line) -> list[str]:
+    cells = [f"{ICONS[cell]}&nbsp;{cell}" if cell in ICONS else escape(cell) for cell in line.cells]
+    if line.url:
+        cells[1] = _link(cells[1], line.url)
+    return [*cells, escape(line.note)]
+
+
+def _section(section: Section) -> list[str]:
+    items = [*map(_entry, section.entries), section.more]
+    listed = "\n".join(f"- {item}" for item in items if item)
+    return [f"### {section.heading}", escape(section.lead), listed]
+
+
+def _entry(entry: Entry) -> str:
+    lines = [escape(entry.title), *map(escape, entry.details)]
+    if entry.step:
+        lines.append(_step(entry.step, entry.url))
+    elif entry.url:
+        lines[0] += f" {_link('open', entry.url)}"
+    return "  \n  ".join(lines)
+
+
+def _step(text: str, url: str | None) -> str:
+    return _link(_with_commands(text.removesuffix(":")), url) if url else _with_commands(text)
+
+
+def _link(label: str, url: str) -> str:
+    return f"[{label}]({quote(url, safe=':/?&=%')})"
 
 
 def _with_commands(text: str) -> str:
     """Our own sentences put commands in backticks; whatever lands inside a code span is inert."""
-    parts = re.split(r"(?<!\S)(`[^`]+`)(?![^\s.,;])", printable(text))
-    spaced = (
-        part if odd % 2 else " " * part.startswith(" ") + escape(part) + " " * part.endswith(" ")
+    parts = _COMMAND.split(printable(text).strip())
+    return "".join(part if odd % 2 else _escaped(part) for odd, part in enumerate(parts))
+
+
+def _escaped(text: str) -> str:
+    # As an entity, the user's own backtick cannot join the ones that we put around a link.
+    parts = _LINKED.split(text)
+    return "".join(
+        f"`{part}`" if odd % 2 else _MARKUP.sub(r"\\\g<0>", part).replace("\\`", "&#96;")
         for odd, part in enumerate(parts)
     )
-    return "".join(spaced).strip()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Mark = Literal["pass", "FAIL", "skip", "info"]
 
@@ -18,12 +19,14 @@ class Entry(Struct):
     title: str
     details: list[str] = []
     url: str | None = None
+    step: str = ""  # our own words, with commands in backticks; `url` belongs to it
 
 
 class Section(Struct):
     title: str
     entries: list[Entry]
     total: int
+    lead: str = ""  # what its entries share
 
     @property
     def heading(self) -> str:
@@ -34,10 +37,14 @@ class Section(Struct):
         cut = self.total - len(self.entries)
         return f"and {cut:,} more" if cut else ""
 
+    def cut_to(self, most: int) -> "Section":
+        return replace(self, entries=self.entries[:most])
+
 
 class Line(Struct):
     cells: list[str]
     note: str = ""
+    url: str | None = None  # of what the second cell names
 
 
 class Outline(Struct, kw_only=True):

@@ -10,11 +10,12 @@ from rich.text import Text
 
 from opik_gate.reports.outline import Outline, printable
 
-_GOOD = ("ship", "pass", "captured", "exists", "accepted", "validated")
-_COLOURS = dict.fromkeys(_GOOD, "green") | dict.fromkeys(("hold", "FAIL"), "red")
-_COLOURS |= dict.fromkeys(("needs_review", "insufficient_evidence"), "yellow")
+_GOOD = ("ship", "pass", "captured", "exists", "updated", "accepted", "waived", "validated", "ok")
+_COLOURS = dict.fromkeys(_GOOD, "green") | dict.fromkeys(("hold", "FAIL", "fault"), "red")
+_COLOURS |= dict.fromkeys(("needs_review", "insufficient_evidence", "warning"), "yellow")
 _COLOURS |= {"blocked": "magenta", "skip": "dim", "info": "dim"}
 _ROOM_FOR_NOTES = 120
+_NEVER_WRAPPED = 34
 
 
 def terminal_text(outline: Outline) -> str:
@@ -42,10 +43,14 @@ def show(outline: Outline, out: Console) -> None:
     for section in outline.sections:
         out.print()
         say(section.heading, "bold")
+        if section.lead:
+            say(section.lead, indent=2)
         for entry in section.entries:
             say(entry.title, indent=2)
             for detail in entry.details:
                 say(detail, "dim", 4)
+            if entry.step:
+                out.print(Text(f"    {printable(entry.step)}"), soft_wrap=True)
             if entry.url:
                 link(entry.url, 4)
         if section.more:
@@ -66,7 +71,9 @@ def _table(outline: Outline, wide: bool) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     notes = wide and any(line.note for line in outline.lines)
     for number, column in enumerate(outline.columns, 1):
-        table.add_column(column, no_wrap=notes or number < len(outline.columns), overflow="fold")
+        short = all(len(line.cells[number - 1]) <= _NEVER_WRAPPED for line in outline.lines)
+        whole = short and (notes or number < len(outline.columns))
+        table.add_column(column, no_wrap=whole, overflow="fold")
     if notes:
         table.add_column("Note", overflow="fold")
     for line in outline.lines:

@@ -1,4 +1,4 @@
-"""Trials through the engine behind `opik.run_tests`. This is the one module that reaches into it.
+"""Trials through the engine behind `opik.run_tests`.
 
 `run_tests` itself cannot repeat an item, and links each trial to its run with a threshold that
 Opik then keeps. So the engine only traces and judges here, and the trials are linked afterwards.
@@ -15,17 +15,16 @@ from typing import Any
 
 import opik
 from msgspec import Struct
-from opik.api_objects.dataset.dataset_item import DatasetItem
-from opik.evaluation.engine.engine import EvaluationEngine
-from opik.evaluation.types import ErrorTolerance
 
+from opik_gate.capturing.model import quiet_sdk
 from opik_gate.decision.confirm import Outcomes
 from opik_gate.decision.items import TrialOutcome, trial_outcome
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import TRY_AGAIN
+from opik_gate.opik_api.sdk import DatasetItem, ErrorTolerance, EvaluationEngine
 from opik_gate.opik_api.trials import REPEAT_KEY
-from opik_gate.running.application import Call
+from opik_gate.running.call import Call
 from opik_gate.secrets import redact
 
 log = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ class MadeTrial(Struct, frozen=True):
 class Engine:
     def __init__(
         self,
-        tests: Mapping[str, tuple[wire.ItemToRun, Call]],
+        tests: Mapping[str, tuple[wire.WholeItem, Call]],
         project: str,
         judge: str,
         workers: int,
@@ -60,19 +59,17 @@ class Engine:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        opik_log, thresholds = logging.getLogger("opik"), gc.get_threshold()
-        level = opik_log.level
-        opik_log.setLevel(logging.CRITICAL)  # it logs providers' errors, which can quote the key
+        thresholds = gc.get_threshold()
         # A collection of all that the SDKs imported would count as the application's latency.
         gc.freeze()
         gc.set_threshold(700, 10, 10)
-        try:
-            yield
-        finally:
-            self._client.end(_FLUSH_SECONDS)
-            gc.set_threshold(*thresholds)
-            gc.unfreeze()
-            opik_log.setLevel(level)
+        with quiet_sdk():
+            try:
+                yield
+            finally:
+                self._client.end(_FLUSH_SECONDS)
+                gc.set_threshold(*thresholds)
+                gc.unfreeze()
 
     def run_trials(self, counts: Mapping[str, int], repeats: bool) -> Outcomes:
         outcomes: Outcomes = {id_: [] for id_ in counts}
@@ -102,8 +99,7 @@ class Engine:
             trace_ids.append(trace.id)
             if repeat:
                 opik.update_current_trace(metadata={REPEAT_KEY: True})
-            # Returned like this, the judge sees neither the expected output nor the item's tags.
-            return {"input": call.input, "output": call()}
+            return call()
 
         data = {
             key: value for key, value in item.data.items() if key not in DatasetItem.model_fields
@@ -124,7 +120,9 @@ class Engine:
         passed, failed = {s.name for s in scores if s.value}, any(not s.value for s in scores)
         # With no assertions, not crashing is all that can be asked of it.
         outcome = (
-            trial_outcome(item.assertions, passed, failed, False) if item.assertions else "passed"
+            trial_outcome(frozenset(item.assertions), passed, failed, False)
+            if item.assertions
+            else "passed"
         )
         results = [
             {"name": s.name, "status": "passed" if s.value else "failed", "reason": s.reason}

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
-from opik import id_helpers
 
 from opik_gate.capturing.model import Model
 from opik_gate.decision.baseline import choose_runs, history_of
@@ -17,10 +16,12 @@ from opik_gate.errors import Blocked, Outage
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.reader import SuiteReader
 from opik_gate.opik_api.runs import NOT_THE_USERS, list_runs
+from opik_gate.opik_api.sdk import id_helpers
 from opik_gate.opik_api.trials import source_trace_of, tags_of
 from opik_gate.opik_api.versions import items_to_run
 from opik_gate.policy.model import Policy
-from opik_gate.running.application import Call, load_app
+from opik_gate.running.application import app_for, load_app
+from opik_gate.running.call import Call
 from opik_gate.running.checkout import describe_checkout
 from opik_gate.verifying.steps import Target
 
@@ -38,7 +39,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     project: str
     version: wire.Version
     judge: str
-    tests: dict[str, tuple[wire.ItemToRun, Call]]
+    tests: dict[str, tuple[wire.WholeItem, Call]]
     expected: dict[str, Expected]
     readings: tuple[Reading, ...]  # of earlier runs, which verifying will want again
 
@@ -55,7 +56,8 @@ def prepare(target: Target, request: Request) -> Plan:
     app = load_app(named_app)
     version, items = items_to_run(opik, suite)
     check_named_items(target.must_pass, {item.id: source_trace_of(item) for item in items})
-    tests = {item.id: (item, Call(app, item, policy.app_timeout_seconds)) for item in items}
+    timeout = policy.app_timeout_seconds
+    tests = {item.id: (item, Call(app_for(app, item), item, timeout)) for item in items}
 
     run_id, now = id_helpers.generate_id(), datetime.now(UTC)
     run = Run(run_id, "", suite.id, now, version.version_name, suite.project_id, config)
@@ -65,10 +67,9 @@ def prepare(target: Target, request: Request) -> Plan:
     if any(item.assertions for item in items):
         judge.check()
 
-    # The application is part of the code: one commit can hold several.
-    config |= {"judge_model": judge.name} | (
-        {"app": named_app} if isinstance(named_app, str) else {}
-    )
+    config["judge_model"] = judge.name
+    if isinstance(named_app, str):  # one commit can hold several applications
+        config["app"] = named_app
     name = "-".join(filter(None, [run.branch, (run.commit or "")[:8]])) or f"{now:%Y-%m-%d %H:%M}"
     project = suite.project_id and opik.get(f"projects/{suite.project_id}", wire.Named).name
     return Plan(
@@ -105,7 +106,7 @@ def _judge_of(recent: list[Reading], reader: SuiteReader) -> str:
     return (reader.judge_model(recent[0]) or "") if recent else ""
 
 
-def _expected(item: wire.ItemToRun, recent: list[Reading], policy: Policy) -> Expected:
+def _expected(item: wire.WholeItem, recent: list[Reading], policy: Policy) -> Expected:
     own = item.execution_policy or wire.ExecutionPolicy()
     earlier_tags = (one.items[item.id].tags for one in recent if item.id in one.items)
     safety = policy.is_safety(tags_of(item).union(*earlier_tags))

@@ -78,7 +78,7 @@ def verify_run(target: Target, plan: Plan, made: list[MadeTrial], verify: bool) 
     )
     reading = _read_back(target, plan, made)
     if reading.judge_failed and not reading.crashed:
-        raise judge_failure(run)
+        raise judge_failure(run, target.reader((reading,)))
     if not verify:
         step = (
             f"Verify it: `opik-gate verify {shlex.quote(target.suite.name)} --candidate {run.id}`."

@@ -153,6 +153,16 @@ def _checked_item(item: Json) -> Json:
     return {"tags": []} | present(item) | {"id": id_, "dataset_item_id": id_} | audit()
 
 
+@route("GET datasets/items/{id}", anonymous=True)
+def get_item(store: Store, request: Request, id_: str) -> Json:
+    """Its last copy in any version, so a deleted item is found too."""
+    for dataset in store.datasets.values():
+        for version in reversed(dataset.versions):
+            if id_ in version.items:
+                return version.items[id_] | {"dataset_id": dataset.record["id"]}
+    raise invalid(404, "Dataset item not found")
+
+
 @route("GET datasets/{id}/items", anonymous=True)
 def list_items(store: Store, request: Request, id_: str) -> Json:
     items = _items(store.dataset(id_), request.query.get("version"), request.listed("filters"))

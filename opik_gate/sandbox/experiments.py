@@ -32,9 +32,7 @@ def add_experiment(store: Store, body: Json, at: float | None = None) -> Experim
         "dataset_id": dataset.record["id"],
         "dataset_name": dataset.record["name"],
         "project_id": store.project_id(project),
-        "prompt_versions": [
-            {"id": p["id"], "commit": p["id"][-8:]} for p in body.get("prompt_versions") or ()
-        ]
+        "prompt_versions": [{"commit": p["id"][-8:]} | p for p in body.get("prompt_versions") or ()]
         or None,
     }
     # No version from the client means whichever is latest, even if the run uses an older one.
@@ -70,6 +68,7 @@ def list_experiments(store: Store, request: Request) -> Json:
         experiment
         for _, experiment in sorted(store.experiments.items(), reverse=True)
         if dataset in (None, experiment.record["dataset_id"])
+        and request.query.get("name", "").lower() in experiment.record.get("name", "").lower()
         and (not types or experiment.record["type"] in types)
     ]
     return page(request, found, lambda experiment: _experiment(store, experiment))
@@ -85,7 +84,9 @@ def update(store: Store, request: Request, id_: str) -> None:
     experiment, body = store.experiment(id_), present(request.body)
     record = experiment.record
     record |= {
-        key: body[key] for key in ("name", "metadata", "tags", "type", "status") if key in body
+        key: body[key]
+        for key in ("name", "metadata", "tags", "type", "status", "experiment_scores")
+        if key in body
     }
     if "tags_to_add" in body or "tags_to_remove" in body:
         tags = {*record.get("tags", ()), *body.get("tags_to_add", ())}

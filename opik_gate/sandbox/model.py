@@ -45,8 +45,11 @@ class ScriptedModel:
 
     def _draft(self, prompt: str) -> Json:
         facts = json.loads(prompt)
-        should = facts.get("description", "").partition(" should ")[2]
-        assertions = [f"The response should {should}"] * bool(should)
+        said = " ".join([facts.get("description", ""), *facts.get("feedback", ())])
+        should = re.split(r"\b[Ss]hould ", said)[-1] if "should " in said.lower() else ""
+        assertions = [f"The response should {should}"] if should else []
+        if "error" in facts and not should:
+            assertions = ["The response does not mention an error"]
         if "expected" in facts:
             assertions = [f"The response says {facts['expected']}"]
         failure = f"did not say {facts['expected']}" if "expected" in facts else "wrong answer"

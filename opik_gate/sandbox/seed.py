@@ -195,7 +195,7 @@ class _Trace:
 def production_trace(
     sandbox: Sandbox, input: Any, output: Any, project: str = "support-bot", **fields: Any
 ) -> str:
-    store, id_ = sandbox.store, new_id()
+    store, id_ = sandbox.store, fields.get("id") or new_id()
     common = {"project_id": store.project_id(project), "start_time": iso(), "source": "sdk"}
     trace = {"id": id_, "name": "request", "input": input, "output": output} | common | fields
     store.traces[id_] = present(trace)

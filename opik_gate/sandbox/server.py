@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
-from opik_gate.sandbox import datasets, experiments, traces, workspace
+from opik_gate.sandbox import attachments, datasets, experiments, review, traces, workspace
 from opik_gate.sandbox.model import ScriptedModel
 from opik_gate.sandbox.slack import SlackSink
 from opik_gate.sandbox.snapshots import rebuild_due
@@ -20,6 +20,7 @@ from opik_gate.sandbox.store import Store
 from opik_gate.sandbox.web import Reply, Request, Route, json_reply, refuse
 
 _ROUTES = [*workspace.route, *datasets.route, *experiments.route, *traces.route]
+_ROUTES += [*review.route, *attachments.route]
 
 # A fault gets the request and a function that serves it, and says what goes on the wire.
 Outcome = Reply | Literal["drop"] | tuple[Literal["truncate"], Reply]
@@ -62,6 +63,8 @@ class Sandbox(ThreadingHTTPServer):
                 return self.model.complete(request)
             if request.path == "/slack/api/chat.postMessage":
                 return self.slack.post_message(request)
+            if request.path == "/slack/api/auth.test":
+                return self.slack.test_token(request)
             if request.path.startswith("/slack/"):
                 return self.slack.webhook(request)
             for route in _ROUTES:
@@ -99,7 +102,7 @@ class Sandbox(ThreadingHTTPServer):
         if store.api_key is None:
             if headers.get("comet-workspace", "default") != "default":
                 raise refuse(404, "Workspace not found")
-        elif headers.get("comet-workspace") != store.workspace:
+        elif headers.get("comet-workspace") not in (store.workspace, "default"):
             raise refuse(403, "User not allowed to access workspace")
         elif headers.get("authorization") != store.api_key:
             if not route.anonymous:
@@ -126,11 +129,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self) -> None:
         sandbox, url = self.server, urlsplit(self.path)
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self._body()
         if self.headers.get("Content-Encoding") == "gzip":
             body = gzip.decompress(body)
         headers = {name.lower(): value for name, value in self.headers.items()}
-        parsed = msgspec.json.decode(body) if body else None
+        is_file = url.path.endswith("/attachment/upload")
+        parsed = body if is_file else msgspec.json.decode(body or b"null")
         request = Request(self.command, url.path, dict(parse_qsl(url.query)), headers, parsed)
         if not request.path.endswith("/ping"):  # the SDK sends these in the background
             sandbox.requests.append(request)
@@ -143,6 +147,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.close_connection = True
         if outcome != "drop":
             self._send(outcome[1], whole=False)
+
+    def _body(self) -> bytes:
+        if self.headers.get("Transfer-Encoding") != "chunked":
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        chunks = []
+        while size := int(self.rfile.readline(), 16):
+            chunks.append(self.rfile.read(size + 2)[:-2])
+        self.rfile.readline()
+        return b"".join(chunks)
 
     def _send(self, reply: Reply, whole: bool) -> None:
         body, headers = reply.body, reply.headers | {"Content-Type": reply.content_type}

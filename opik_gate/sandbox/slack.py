@@ -35,6 +35,10 @@ class SlackSink:
         self.messages.append(request.body)
         return Reply(200, b"ok", "text/plain")
 
+    def test_token(self, request: Request) -> Reply:
+        known = request.headers.get("authorization") == f"Bearer {BOT_TOKEN}"
+        return json_reply({"ok": True} if known else {"ok": False, "error": "invalid_auth"})
+
     def post_message(self, request: Request) -> Reply:
         if request.headers.get("authorization") != f"Bearer {BOT_TOKEN}":
             error: str | None = "invalid_auth"

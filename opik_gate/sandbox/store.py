@@ -89,6 +89,11 @@ class Store:
     spans: dict[str, dict[str, Json]] = field(default_factory=lambda: defaultdict(dict))
     results: dict[str, dict[str, Json]] = field(default_factory=lambda: defaultdict(dict))
     scores: dict[str, dict[str, Json]] = field(default_factory=lambda: defaultdict(dict))
+    comments: dict[str, list[Json]] = field(default_factory=lambda: defaultdict(list))
+    queues: dict[str, Json] = field(default_factory=dict)
+    queued: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by queue
+    definitions: dict[str, Json] = field(default_factory=dict)
+    attachments: dict[str, bytes] = field(default_factory=dict)  # by file name
     experiment_of_trace: dict[str, Experiment] = field(default_factory=dict)
     # Derived from the above, and dropped on every write.
     cache: dict[object, object] = field(default_factory=dict)

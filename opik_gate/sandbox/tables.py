@@ -133,6 +133,9 @@ class TableSuite:
     def judge_model(self, reading: Reading) -> str | None:
         return str(reading.run.config.get("judge_model", "judge"))
 
+    def judge_error(self, reading: Reading, trial: Trial) -> str:
+        return ""
+
     def exceptions(self, trace_ids: Sequence[str]) -> list[str]:
         return ["KeyError: 'input'" for _ in trace_ids]
 

@@ -5,7 +5,9 @@ from collections import defaultdict
 from datetime import datetime
 from operator import itemgetter
 from typing import cast
+from urllib.parse import unquote_plus
 
+from opik_gate.sandbox.attachments import restored
 from opik_gate.sandbox.filters import cut_whole, matching, scored
 from opik_gate.sandbox.snapshots import trace_cost
 from opik_gate.sandbox.store import Store, audit, checked_id, new_id
@@ -70,36 +72,56 @@ def put_scores(store: Store, request: Request) -> None:
         store.queue_rebuild(store.experiment_of_trace.get(one["id"]))
 
 
-def _trace(store: Store, trace: Json) -> Json:
-    cost, scores = trace_cost(store, trace["id"]), store.scores_of(trace["id"])
-    return present(trace | {"total_estimated_cost": cost, "feedback_scores": scores})
+def _trace(store: Store, trace: Json, request: Request) -> Json:
+    id_ = trace["id"]
+    fields = {
+        "total_estimated_cost": trace_cost(store, id_),
+        "feedback_scores": store.scores_of(id_),
+        "comments": store.comments.get(id_),
+        "span_count": len(store.spans.get(id_, ())),
+    }
+    if request.query.get("strip_attachments") != "true":
+        fields |= {key: restored(store, trace.get(key)) for key in ("input", "output")}
+    return present(trace | fields)
 
 
 @route("GET traces/{id}", anonymous=True)
 def get_trace(store: Store, request: Request, id_: str) -> Json:
     if id_ not in store.traces:
         raise refuse(404, "Trace not found")
-    return _trace(store, store.traces[id_])
+    return _trace(store, store.traces[id_], request)
 
 
 @route("GET traces", anonymous=True, bucket="Get-Traces")
 def list_traces(store: Store, request: Request) -> Json:
-    project, filters = _project(store, request), request.listed("filters")
-    found = [trace for trace in store.traces.values() if trace["project_id"] == project]
-    for one in [one for one in filters if one["field"] == "experiment_id"]:
-        filters.remove(one)
-        run = store.experiments.get(one["value"])
-        found = [
-            trace for trace in found if run and store.experiment_of_trace.get(trace["id"]) is run
-        ]
-    for one in [one for one in filters if one["field"] == "feedback_scores"]:
-        filters.remove(one)
-        found = [trace for trace in found if scored(store.scores_of(trace["id"]) or [], one)]
-    found = sorted(
-        matching(found, filters, {"id", "name", "source"}), key=itemgetter("id"), reverse=True
-    )
+    project, oldest = _project(store, request), _id_at(request, "from_time", "0")
+    found = [t for t in store.traces.values() if t["project_id"] == project and t["id"] >= oldest]
+    for one in request.listed("filters"):
+        found = [trace for trace in found if passes(store, trace, one)]
+    order = next(iter(request.listed("sorting")), {"field": "id", "direction": "DESC"})
+    found.sort(key=itemgetter(order["field"]), reverse=order["direction"] == "DESC")
     exclude = set(request.listed("exclude"))
-    return page(request, found, lambda trace: _trimmed(_trace(store, trace), request, exclude))
+    return page(request, found, lambda t: _trimmed(_trace(store, t, request), request, exclude))
+
+
+def passes(store: Store, record: Json, filter: Json) -> bool:
+    """For a trace or a thread."""
+    id_, value = str(record.get("thread_model_id", record["id"])), filter["value"]
+    match filter["field"], filter["operator"]:
+        case "experiment_id", "=":
+            run = store.experiment_of_trace.get(id_)
+            return run is not None and run is store.experiments.get(value)
+        case "feedback_scores", _:
+            return scored(store.scores_of(id_) or [], filter)
+        case "thread_id", "=":  # unlike other texts, it minds its case
+            return bool(record.get("thread_id") == value)
+        case "tags", "=":
+            return unquote_plus(value) in record.get("tags", ())
+        case "error_info", "is_not_empty":
+            return "error_info" in record
+        case "annotation_queue_ids", "contains":
+            return id_ in store.queued.get(value, ())
+    return bool(matching([record], [filter], {"id", "name", "source"}))
 
 
 @route("GET spans", anonymous=True, bucket="Get-Spans")

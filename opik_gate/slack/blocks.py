@@ -14,9 +14,10 @@ from msgspec import Struct
 from opik_gate.nightly import report as nights
 from opik_gate.nightly.result import Night, NightResult
 from opik_gate.reports.markdown import ICONS
-from opik_gate.reports.outline import one_line
+from opik_gate.reports.outline import Section, one_line
 from opik_gate.verifying import report as verdict
 from opik_gate.verifying.result import Result
+from opik_gate.verifying.summary import suite_name
 
 # Slack has refused messages from about 11,000 characters, and documents no figure.
 BUDGET = 9000
@@ -62,7 +63,7 @@ class Message(Struct, frozen=True):
 
 
 def digest(night: Night, run_url: str | None) -> Message:
-    title = f"Nightly gate: {nights.counts(night)}"
+    title = f"Nightly gate: {nights.counts(night.results, night.listed)}"
     head: list[Line] = [[Piece(title, bold=True)]]
     if night.reason:
         head += [[Piece(f"⛔ {one_line(night.reason, 600)}")]]
@@ -75,13 +76,10 @@ def digest(night: Night, run_url: str | None) -> Message:
     shown: dict[int, Line] = {}
 
     def message() -> Message:
-        cut = Night(
-            status=night.status,
-            results=[result for n, result in enumerate(night.results) if n not in shown],
-            listed=[x for n, x in enumerate(night.listed, len(night.results)) if n not in shown],
-        )
-        more = f"and {len(cut.results) + len(cut.listed)} more ({nights.counts(cut)}). "
-        foot = [Piece(more)] if cut.results or cut.listed else []
+        results = [result for n, result in enumerate(night.results) if n not in shown]
+        others = [x for n, x in enumerate(night.listed, len(night.results)) if n not in shown]
+        more = f"and {len(results) + len(others)} more ({nights.counts(results, others)}). "
+        foot = [Piece(more)] if results or others else []
         foot += [Piece("Open in Prefect", run_url)] if run_url else []
         return Message(title, [*head, *(shown[n] for n in sorted(shown)), foot], mentions)
 
@@ -115,32 +113,43 @@ def details(result: Result) -> Message:
         mark, name, required, found = row.cells
         note = row.note if case_text or name != "subgroups" or mark == "skip" else ""
         head.append([Piece(f"{ICONS[mark]} {name}: {found or 'skipped'}")])
-        head[-1] += [Piece(f" (needs {required})")] * (mark == "FAIL")
-        head += [[Piece(f"      {one_line(note, 200)}")]] * (bool(note) and mark != "pass")
-    foot: list[Line] = [[], *([Piece(one_line(note, 200))] for note in outline.notes)]
+        if mark == "FAIL":
+            head[-1].append(Piece(f" (needs {required})"))
+        if note and mark != "pass":
+            head.append([Piece(f"      {one_line(note, 200)}")])
+    foot: list[Line] = [[], *([Piece(one_line(note, 400))] for note in outline.notes)]
     foot += [[Piece("Compare the runs in Opik", outline.link[1])]] if outline.link else []
     step = one_line(outline.next_step.removesuffix(":"), 500)
     foot += [[Piece("Next: ", bold=True), Piece(step, outline.next_url)]]
 
     def message(most: int) -> Message:
-        body: list[Line] = []
-        for section in outline.sections:
-            body += [[], [Piece(section.heading, bold=True)]]
-            for entry in section.entries[:most]:
-                body.append(
-                    [Piece(f"• {entry.title} "), *[Piece("trace", entry.url)] * bool(entry.url)]
-                )
-                body += [[Piece(f"   {detail}")] for detail in entry.details]
-            if cut := section.total - len(section.entries[:most]):
-                body.append([Piece(f"and {cut:,} more")])
+        body = [line for section in outline.sections for line in _section(section.cut_to(most))]
         return Message(title, head + body + foot)
 
-    return next((m for most in (5, 3, 1) if _fits(m := message(most))), None) or message(0)
+    for most in (5, 3, 1):
+        if _fits(message(most)):
+            return message(most)
+    return message(0)
+
+
+def _section(section: Section) -> list[Line]:
+    lines: list[Line] = [[], [Piece(section.heading, bold=True)]]
+    if section.lead:
+        lines.append([Piece(section.lead)])
+    for entry in section.entries:
+        link = [Piece("open", entry.url)] if entry.url else []
+        lines.append([Piece(f"• {entry.title} "), *link])
+        lines += [[Piece(f"   {detail}")] for detail in entry.details]
+    return [*lines, [Piece(section.more)]] if section.more else lines
 
 
 def _suite_line(result: NightResult, url: str | None) -> Line:
-    name = one_line(verdict.suite_name(result), 60)
-    return [Piece(f"{ICONS[result.status]} "), Piece(name, url), Piece(f": {nights.line(result)}")]
+    name = one_line(suite_name(result), 60)
+    return [
+        Piece(f"{ICONS[result.status]} "),
+        Piece(name, url),
+        Piece(f": {nights.digest_line(result)}"),
+    ]
 
 
 def _fits(message: Message) -> bool:

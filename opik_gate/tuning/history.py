@@ -23,6 +23,7 @@ from opik_gate.opik_api.runs import list_runs
 from opik_gate.verifying.explain import explain, policy_used
 from opik_gate.verifying.result import PolicyUsed, Result, Status, SuiteUsed, blocked
 from opik_gate.verifying.steps import Target
+from opik_gate.verifying.summary import why
 
 _MOST_FLIPPED = 20
 _LETTERS = {"passed": "P", "failed": "F", "undecided": "?", "unscored": "-"}
@@ -71,6 +72,7 @@ def replay(target: Target, last: int) -> History:
     wait_for(target.opik, reader, runs[-2:], target.wait)
     reader.read(pool[: last + policy.history_runs])  # in few queries, for every night's look back
     readings = reader.read(runs)
+    reader.read_spans_ahead(readings)
     measure, figures = _trend_figures(readings, policy.measure, reader)
 
     # What was recorded came from the policy of its day, so each replayed verdict takes its place.
@@ -87,7 +89,8 @@ def replay(target: Target, last: int) -> History:
             )
             judged = every_run[result.candidate.experiment_id]
             every_run[judged.id] = replace(judged, verdict=verdict)
-        past.append(_past_run(reading, measured, result, target.opik.links.runs(run)))
+        baseline = [every_run[result.baseline.experiment_id]] if result and result.baseline else []
+        past.append(_past_run(reading, measured, result, target.opik.links.runs(*baseline, run)))
 
     failures = Counter(name for run in past for name in run.failed)
     items = _past_items(readings)
@@ -146,18 +149,11 @@ def _past_run(reading: Reading, figures: Figures, result: Result | None, url: st
         baseline_id=result.baseline.experiment_id if result and result.baseline else None,
         failed=result.failed if result else [],
         regressions=len(result.regressions) if result else 0,
-        reason=_reason(result) if result else None,
+        reason=(why(result) or None) if result else None,
         pass_rate=fmean(passes) if passes else None,
         latency_p90_ms=p90(latencies) if latencies else None,
         cost_per_trial=fmean(costs) if costs else None,
     )
-
-
-def _reason(result: Result) -> str | None:
-    doubts = result.review_items if result.status == "needs_review" else []
-    if not doubts:
-        return result.reason
-    return doubts[0].why if doubts[0].dataset_item_id is None else f"{len(doubts)} to review"
 
 
 def _past_items(readings: list[Reading]) -> list[PastItem]:

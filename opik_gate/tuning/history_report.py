@@ -3,54 +3,50 @@
 from collections import Counter
 from collections.abc import Callable
 
-from opik_gate.reports.outline import Entry, Line, Outline, one_line, printable, sections
+from opik_gate.reports.html import render
+from opik_gate.reports.outline import Entry, Line, Outline, one_line, sections
 from opik_gate.tuning.history import History, PastItem, PastRun
-from opik_gate.wording import counted, percent
+from opik_gate.wording import counted, dollars, milliseconds, percent
 
 _GRID_ITEMS = 200
 _TRENDS: dict[str, tuple[Callable[[PastRun], float | None], Callable[[float], str]]] = {
     "Pass rate": (lambda run: run.pass_rate, percent),
-    "p90 latency": (lambda run: run.latency_p90_ms, "{:,.0f} ms".format),
-    "Cost per trial": (lambda run: run.cost_per_trial, "${:.3g}".format),
+    "p90 latency": (lambda run: run.latency_p90_ms, milliseconds),
+    "Cost per trial": (lambda run: run.cost_per_trial, dollars),
 }
 
 
 def outline(history: History) -> Outline:
     name = one_line(history.suite.name, 80)
     tally = Counter(run.status for run in history.runs if run.status != "listed")
-    verdicts = ", ".join(f"{count} {status}" for status, count in tally.most_common())
+    verdicts = ", ".join(
+        f"{count} {status.replace('_', ' ')}" for status, count in tally.most_common()
+    )
     failures = ", ".join(f"{name} {n}" for name, n in history.criteria_failures.items() if n)
+    measured = "application" if history.measure == "app" else "whole trace"
     return Outline(
         status="history",
         title=f"{name}, {counted(len(history.runs), 'run')}: {verdicts}",
         facts=[*_trends(history), f"Times each criterion failed: {failures or 'none did'}"],
-        columns=["Run", "Made", "Pass rate", "p90", "Cost", "Verdict"],
+        columns=["Verdict", "Run", "Made", "Pass rate", "p90", "Cost"],
         lines=[
             Line(
-                [one_line(run.name, 20), f"{run.created_at:%Y-%m-%d}", *_figures(run), run.status],
-                one_line(run.reason or ", ".join(run.failed), 200),
+                [run.status, one_line(run.name, 20), f"{run.created_at:%Y-%m-%d}", *_figures(run)],
+                one_line(run.reason or "", 200),
             )
             for run in history.runs
         ],
         sections=sections(("Items that flip most", history.most_flipped, _flipper)),
         notes=[
-            f"Latency and cost are of the {history.measure}.",
+            f"Latency and cost are of the {measured}.",
             f"Policy: {history.policy.path or 'the defaults'}",
         ],
     )
 
 
 def page(history: History) -> str:
-    from jinja2 import Environment, PackageLoader
-
-    environment = Environment(
-        loader=PackageLoader("opik_gate.tuning", "."),
-        autoescape=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("history.html").render(
+    return render(
+        "tuning/history.html",
         history=history,
         outline=outline(history),
         charts={title: _chart(history, title) for title in _TRENDS},
@@ -58,38 +54,18 @@ def page(history: History) -> str:
     )
 
 
-def _chart(history: History, title: str) -> str | None:
-    """An SVG data URI. It holds only numbers and our own words."""
-    import pygal
-
+def _chart(history: History, title: str) -> dict[str, object] | None:
+    """The label at its top, and each run's point in a box of 360 by 100."""
     figure, show = _TRENDS[title]
-    values = [figure(run) for run in history.runs]
-    if not (known := [value for value in values if value is not None]):
+    known = {n: value for n, run in enumerate(history.runs) if (value := figure(run)) is not None}
+    if not known:
         return None
-    style = pygal.style.Style(
-        background="transparent",
-        plot_background="transparent",
-        colors=("#2563eb",),
-        font_family="system-ui, sans-serif",
-        label_font_size=13,
-        major_label_font_size=13,
-    )
-    chart = pygal.Line(
-        style=style,
-        js=[],
-        width=520,
-        height=260,
-        show_legend=False,
-        value_formatter=show,
-        range=(0, 1 if title == "Pass rate" else max(known) * 1.1),
-        max_scale=6,
-        x_labels=[str(number) for number in range(1, len(values) + 1)],
-        x_labels_major_count=8,
-        show_minor_x_labels=False,
-        truncate_label=-1,
-    )
-    chart.add(title, values)
-    return str(chart.render_data_uri())
+    top, step = 1 if title == "Pass rate" else max(known.values()), 360 / (len(history.runs) - 1)
+    points = [
+        (round(n * step, 1), round(100 - 100 * value / top, 1), f"Run {n + 1}: {show(value)}")
+        for n, value in known.items()
+    ]
+    return {"top": show(top), "points": points}
 
 
 def _figures(run: PastRun) -> list[str]:

@@ -1,4 +1,4 @@
-"""From the decision's verdict to a result: its cases, links and notes."""
+"""From the decision's verdict to a result: its lists, links and notes."""
 
 from collections.abc import Iterator
 from itertools import chain, zip_longest
@@ -17,8 +17,11 @@ from opik_gate.decision.verdict import Verdict
 from opik_gate.opik_api.links import Links
 from opik_gate.policy.load import LoadedPolicy
 from opik_gate.policy.model import Waiver
+from opik_gate.reports.outline import one_line
 from opik_gate.verifying import result as r
-from opik_gate.verifying.next_step import next_step
+from opik_gate.verifying.cases import Cases
+from opik_gate.verifying.differences import differences
+from opik_gate.verifying.next_step import next_step, ways_out
 from opik_gate.wording import sentences
 
 JUDGE_SAMPLE_SIZE = 5
@@ -38,6 +41,9 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
     still_failing = [p for p in c.compared if not (p.passes or p.passed_before)]
     new = [pair for pair in c.pairs if pair.before is None and pair.id not in edits]
     fixes, losses = len(c.fixes), len(c.regressions)
+    errors, retried = c.evidence.errors, c.evidence.failed_in_own_code
+    cases = Cases(links, choice.baseline, choice.candidate, errors, retried)
+    waivers = [w for w in c.policy.waivers if w.item in c.candidate.reading.items]
     result = r.Result(
         status=verdict.status,
         policy=policy_used(policy),
@@ -45,19 +51,22 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
         baseline=_summary(c.baseline.reading, before, links),
         baseline_reason=choice.reason,
         candidate=_summary(c.candidate.reading, after, links),
+        since=verdict.since,
+        counts=_counts(c),
+        differences=differences(c.baseline, c.candidate),
         criteria=[_criterion(name, row) for name, row in verdict.rows.items()],
         passed_gate=verdict.passed_gate,
         failures_known=verdict.failures_known,
-        regressions=[_case(pair, c, links) for pair in regressions],
-        fixes=[_case(pair, c, links) for pair in c.rated if pair.fixed],
-        must_pass_failures=[_case(pair, c, links) for pair in c.must_pass_failures],
-        still_failing=[_case(pair, c, links) for pair in still_failing],
+        regressions=[cases.case(pair) for pair in regressions],
+        fixes=[cases.case(pair) for pair in c.rated if pair.fixed],
+        must_pass_failures=[cases.case(pair) for pair in c.must_pass_failures],
+        still_failing=[cases.case(pair) for pair in still_failing],
         flaky=_flaky(c) if c.flakiness_observable else "not_evaluated",
         review_items=[_review_item(doubt, c, links) for doubt in verdict.doubts],
-        judge_sample=[_outcome(pair, c, links) for pair in _judge_sample(c)],
-        new_items=[_outcome(pair, c, links) for pair in new],
+        judge_sample=[cases.with_outcome(pair) for pair in _judge_sample(c)],
+        new_items=[cases.with_outcome(pair) for pair in new],
         changed_items=[r.ChangedItem(id_, edit.change) for id_, edit in sorted(edits.items())],
-        waivers=[_waiver(waiver, c) for waiver in c.policy.waivers],
+        waivers=[_waiver(waiver, c) for waiver in waivers],
         skipped_runs=[
             r.SkippedRun(**asdict(s)) for s in choice.newer_unjudged + choice.passed_over
         ],
@@ -65,6 +74,7 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
         notes=list(_notes(c)),
         compare_url=links.runs(choice.baseline, choice.candidate),
         next_step="",
+        ways_out=ways_out(verdict),
         passing=frozenset(pair.id for pair in c.pairs if pair.passes),
     )
     result.next_step = next_step(result, verdict, suite)
@@ -78,10 +88,12 @@ def without_baseline(
     run, items = reading.run, sorted(reading.items.values(), key=lambda i: (i.passed, i.id))
     decided = [item.passed for item in items if item.decided]
 
+    cases = Cases(links, run, run, {}, {})
+
     def outcome(item: Item) -> r.CaseOutcome:
         safety = policy.rules.is_safety(item.tags)
         pair = Pair(None, item, Past(), safety, False, False, flaky=item.passed_on_repeat)
-        return r.CaseOutcome(**asdict(_case_in(run, pair, links)), outcome=item.outcome)
+        return cases.with_outcome(pair)
 
     return r.Result(
         status="insufficient_evidence",
@@ -110,14 +122,28 @@ def _notes(c: Comparison) -> Iterator[str]:
         return
     if choice.baseline is choice.candidate:
         yield "A person accepted this run, so it is its own baseline."
+        yield from _acceptance(choice.candidate)
         return
     yield _WHY_THIS_BASELINE[choice.reason]
+    if choice.accepted:
+        yield from _acceptance(choice.accepted)
     if choice.reason != "accepted" and not is_main(choice.baseline, c.policy):
         yield f"No earlier run is of main_branch, so {choice.baseline.branch} is its own history."
     if "git_changes" in choice.candidate.config:
         yield "The candidate had uncommitted changes."
     if choice.candidate.commit is None:
         yield "The candidate's config names no commit (git_sha), so reruns look like new code."
+
+
+def _acceptance(run: Run) -> Iterator[str]:
+    if run.acceptance and run.acceptance.reason:
+        name, reason = one_line(run.name, 60), one_line(run.acceptance.reason, 300)
+        yield f"{name} was accepted on {run.acceptance.at:%Y-%m-%d %H:%M} UTC: {reason}"
+
+
+def _counts(c: Comparison) -> r.Counts:
+    failing = [pair for pair in c.pairs if pair.candidate.failing]
+    return r.Counts(len(failing), sum(p.regressed for p in failing), sum(p.safety for p in failing))
 
 
 def _criterion(name: str, row: Row) -> r.Criterion:
@@ -138,43 +164,11 @@ def _summary(reading: Reading, pass_rate: float | None, links: Links) -> r.RunSu
     return r.RunSummary(run.id, run.name, links.runs(run), items, pass_rate, run.created_at)
 
 
-def _named(run: Run | None) -> r.RunNamed | None:
-    return r.RunNamed(run.id, run.name, run.commit) if run else None
-
-
-def _case(pair: Pair, c: Comparison, links: Links) -> r.Case:
-    case = _case_in(c.candidate.reading.run, pair, links)
-    if earlier := c.evidence.failed_in_own_code.get(pair.id):
-        retried = f"It passed this time, but the same code failed it in {earlier.run.name}"
-        case.reason = f"{retried}: {case.reason}"
-    return case
-
-
-def _case_in(run: Run, pair: Pair, links: Links) -> r.Case:
-    item, trial, past = pair.candidate, pair.candidate.telling_trial, pair.past
-    no_result = {"crashed": "The application crashed.", "unjudged": "It was not judged."}
-    return r.Case(
-        dataset_item_id=item.id,
-        input=item.input,
-        assertion=trial.assertion or min(item.assertions, default=""),
-        reason=trial.reason or no_result.get(trial.outcome, ""),
-        trace_url=links.trace(run.project_id, trial.trace_id),
-        safety=pair.safety,
-        flaky=pair.flaky,
-        last_passed=_named(past.last_pass.run if past.last_pass else None),
-        failing_since=_named(past.failing_since),
-    )
-
-
-def _outcome(pair: Pair, c: Comparison, links: Links) -> r.CaseOutcome:
-    return r.CaseOutcome(**asdict(_case(pair, c, links)), outcome=pair.candidate.outcome)
-
-
 def _review_item(doubt: Doubt, c: Comparison, links: Links) -> r.ReviewItem:
     if doubt.item_id is None:
         return r.ReviewItem(None, doubt.why)
     item = c.candidate.reading.items.get(doubt.item_id) or c.evidence.edits[doubt.item_id].before
-    url = links.trace(c.candidate.reading.run.project_id, item.telling_trial.trace_id)
+    url = links.row(item.id, c.evidence.choice.baseline, c.evidence.choice.candidate)
     return r.ReviewItem(item.id, sentences(doubt.why, doubt.quote), item.input, url, doubt.quote)
 
 
@@ -198,9 +192,7 @@ def _judge_sample(c: Comparison) -> list[Pair]:
 
 def _waiver(waiver: Waiver, c: Comparison) -> r.WaiverUsed:
     state: r.WaiverState = "active"
-    if waiver.item not in c.candidate.reading.items:
-        state = "not_in_suite"
-    elif waiver.expires < c.today:
+    if waiver.expires < c.today:
         state = "expired"
     elif not any(pair.waived for pair in c.pairs if pair.id == waiver.item):
         state = "refused_safety"

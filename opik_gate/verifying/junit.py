@@ -6,24 +6,36 @@ from xml.etree.ElementTree import Element, SubElement
 from opik_gate.reports.outline import one_line, printable
 from opik_gate.verifying import report as verdict
 from opik_gate.verifying.result import Result
+from opik_gate.verifying.summary import headline, suite_name
 
 
 def junit(result: Result) -> str:
-    name = verdict.suite_name(result) or "verify"
+    name = suite_name(result) or "verify"
     root = Element("testsuites", name="opik-gate")
     suite = SubElement(root, "testsuite", name=name)
 
     def case(title: str, problem: str | None, message: str, *details: str) -> None:
         element = SubElement(suite, "testcase", classname=f"opik-gate.{name}", name=title)
         if problem:
-            lines = "\n".join(printable(line) for line in details if line)
+            # GitLab shows the element's body, and not its message.
+            lines = "\n".join(
+                printable(line) for line in dict.fromkeys([message, *details]) if line
+            )
             SubElement(element, problem, message=one_line(message, 1000)).text = lines
 
     # Every row can pass while the verdict is needs_review, so the verdict is a case of its own.
     problem = {"ship": None, "done": "skipped", "blocked": "error"}.get(result.status, "failure")
     reviews = (f"{item.dataset_item_id or 'run'}: {item.why}" for item in result.review_items)
-    summary = f"{result.status}: {result.reason or verdict.summary(result)}"
-    case("verdict", problem, summary, result.next_step, result.compare_url or "", *reviews)
+    summary = f"{result.status}: {result.reason or headline(result)}"
+    case(
+        "verdict",
+        problem,
+        summary,
+        result.next_step,
+        result.compare_url or "",
+        *reviews,
+        *result.ways_out,
+    )
     for row in result.criteria:
         problem = {"skip": "skipped", "FAIL": "failure"}.get(verdict.mark(row))
         message = f"{row.found}; required {row.required}" if row.evaluated else row.note
@@ -31,7 +43,9 @@ def junit(result: Result) -> str:
     if result.status == "hold":
         for one in result.regressions + result.must_pass_failures:
             title = f"item {one.dataset_item_id}: {one_line(one.input, 80)}"
-            case(title, "failure", one.assertion, one.reason, one.trace_url)
+            outputs = {"Before": one.baseline_output, "Now": one.candidate_output}
+            shown = (f"{when}: {text}" for when, text in outputs.items() if text is not None)
+            case(title, "failure", one.assertion, *shown, one.reason, one.url)
 
     counts = {
         "tests": "testcase",
@@ -42,5 +56,6 @@ def junit(result: Result) -> str:
     for attribute, path in counts.items():
         for element in (root, suite):
             element.set(attribute, str(len(suite.findall(path))))
+    del root.attrib["skipped"]  # the JUnit schema allows it only on a suite
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

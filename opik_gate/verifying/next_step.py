@@ -1,6 +1,7 @@
-"""The one next step of each verdict. A link comes last, where reports look for it."""
+"""What to do about a verdict. In a next step a link comes last, where reports look for it."""
 
 import shlex
+from datetime import timedelta
 
 from opik_gate.decision.comparability import FIX_THE_JUDGE
 from opik_gate.decision.comparison import Comparison
@@ -10,12 +11,15 @@ from opik_gate.decision.verdict import GATES, Verdict
 from opik_gate.verifying.result import Result
 from opik_gate.wording import counted
 
+_MOST_TO_WAIVE = 5
+_USUAL_WAIVER = timedelta(days=14)
+
 
 def next_step(result: Result, verdict: Verdict, suite: Suite) -> str:
     if result.status == "ship" and (failing := result.failing_as_before):
         return (
             f"Merge only if this change was not meant to fix the {counted(failing, 'item')} that "
-            "did not pass. `--must-pass ID` holds a fix until its item passes."
+            "did not pass. Name an item with --must-pass to hold a fix until it works."
         )
     if result.status == "ship":
         return "Merge, and watch these assertions in production."
@@ -31,13 +35,26 @@ def next_step(result: Result, verdict: Verdict, suite: Suite) -> str:
     )
 
 
+def ways_out(verdict: Verdict) -> list[str]:
+    """The commands that end a hold without a fix."""
+    c = verdict.comparison
+    if verdict.status != "hold" or c.must_pass_failures:
+        return []
+    ways = []
+    if items := [pair.id for pair in c.regressions if not pair.safety][:_MOST_TO_WAIVE]:
+        options = f'--reason "..." --owner "..." --until {c.today + _USUAL_WAIVER}'
+        which = counted(len(items), "regression")
+        ways.append(f"To waive {which} for now: `opik-gate waive {' '.join(items)} {options}`")
+    return [*ways, f"To accept this run: {_offer(c)}."]
+
+
 def _after_a_hold(result: Result) -> str:
     gates = [name for name in result.failed if name in GATES]
     unsafe = [case for case in result.regressions if case.safety] + result.must_pass_failures
     if unsafe:
-        return f"Open the safety case's trace: {unsafe[0].trace_url}"
+        return f"Open the safety item: {unsafe[0].url}"
     if result.regressions and gates[0] in ("regressions", "pass_rate", "subgroups"):
-        return f"Open the first regression's trace: {result.regressions[0].trace_url}"
+        return f"Open the first regression: {result.regressions[0].url}"
     return f"Look at why {gates[0]} failed, with the runs side by side: {result.compare_url}"
 
 
@@ -58,13 +75,13 @@ def _for_more_evidence(c: Comparison) -> str:
 
 
 def _for_a_doubt(result: Result, verdict: Verdict) -> str:
-    c, doubt, url = verdict.comparison, verdict.doubts[0], result.review_items[0].trace_url
+    c, doubt, url = verdict.comparison, verdict.doubts[0], result.review_items[0].url
     remedy = doubt.remedy or f"If that is as it should be, {_offer(c)}."
     if c.evidence.choice.reason == "named" and not doubt.remedy:
         remedy = "If that is as it should be, verify the suite by name, which reads its history."
     if doubt.item_id is None:
         return f"Look into this first: {doubt.why} {remedy}"
-    return f"Review item {doubt.item_id}. {remedy} Its trace: {url}"
+    return f"Review item {doubt.item_id}. {remedy} Open it: {url}"
 
 
 def _offer(c: Comparison) -> str:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from opik_gate.errors import as_blocked
 
 Status = Literal["blocked", "hold", "insufficient_evidence", "needs_review", "ship"]
-WaiverState = Literal["active", "expired", "refused_safety", "not_in_suite"]
+WaiverState = Literal["active", "expired", "refused_safety"]
 WORST_FIRST: tuple[Status, ...] = (
     "blocked",
     "hold",
@@ -64,6 +64,9 @@ class Case(Struct):
     input: Any
     assertion: str
     reason: str
+    baseline_output: str | None  # the start of each; None for a crash
+    candidate_output: str | None
+    url: str
     trace_url: str
     safety: bool
     flaky: bool
@@ -86,7 +89,7 @@ class ReviewItem(Struct):
     why: str
     # For people only; the JSON leaves these out.
     input: Any = None
-    trace_url: str | None = None
+    url: str | None = None
     quote: str = ""  # the end of `why`, which is text from a trace or from the judge
 
 
@@ -109,6 +112,19 @@ class WaiverUsed(Struct):
     state: WaiverState
 
 
+class Difference(Struct):
+    kind: str  # models, prompt or config
+    name: str
+    baseline: str | None
+    candidate: str | None
+
+
+class Counts(Struct):
+    failing: int
+    newly_failing: int  # they used to pass
+    failing_safety: int
+
+
 class Evidence(Struct):
     items: int
     fixes: int
@@ -123,6 +139,9 @@ class Result(Struct, kw_only=True):
     baseline: RunSummary | None = None
     baseline_reason: str | None = None
     candidate: RunSummary | None = None
+    since: datetime | None = None
+    counts: Counts | None = None
+    differences: list[Difference] = []
     criteria: list[Criterion] = []
     passed_gate: bool = False
     regressions: list[Case] = []
@@ -142,7 +161,9 @@ class Result(Struct, kw_only=True):
     recorded: bool = False
     reason: str | None = None
     next_step: str
-    # For recording and for the nightly; the JSON leaves these two out.
+    ways_out: list[str] = []
+    # For recording and for the nightly; the JSON leaves these out.
+    quote: str = ""  # the end of `reason`, which is text from a trace
     failures_known: bool = False
     passing: frozenset[str] = frozenset()
 
@@ -161,5 +182,10 @@ def blocked(
 ) -> Result:
     cause = as_blocked(error)
     return Result(
-        status="blocked", policy=policy, suite=suite, reason=cause.reason, next_step=cause.next_step
+        status="blocked",
+        policy=policy,
+        suite=suite,
+        reason=cause.reason,
+        next_step=cause.next_step,
+        quote=cause.quote,
     )

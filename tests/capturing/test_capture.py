@@ -7,40 +7,32 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from opik_gate.capturing.find import find_case
-from opik_gate.capturing.prove import get_assertions
+from opik_gate.capturing.find import find_cases
+from opik_gate.capturing.model import Model
+from opik_gate.capturing.prove import draft_and_prove
 from opik_gate.capturing.request import Request
 from opik_gate.capturing.store import read_back, store
 from opik_gate.decision.runs import Suite
 from opik_gate.opik_api.items import derived_id
+from opik_gate.policy.load import load_policy
 from opik_gate.sandbox.seed import SeededSuite, production_trace
 from opik_gate.sandbox.store import iso, new_id
 from opik_gate.sandbox.web import invalid
-from tests.helpers import BIN, as_json, assert_blocked, background, cli, failing, write_policy
+from tests.helpers import (
+    BIN,
+    SUITE,
+    assert_blocked,
+    background,
+    capture,
+    cli,
+    failing,
+    stored,
+    write_policy,
+)
 
 cases = pytest.mark.parametrize
-SUITE, EXPECTED = "support-bot-regressions", ("--expected", "5 to 7 business days")
+EXPECTED = ("--expected", "5 to 7 business days")
 UNPROVEN = ("--assert", "Says 5 to 7 days", "--no-proof")
-
-
-@pytest.fixture
-def trace(sandbox, monkeypatch):
-    monkeypatch.setenv("OPIK_PROJECT_NAME", "support-bot")
-    given = {"question": "what is your refund window?"}
-    return production_trace(sandbox, given, {"output": "Refunds come within 24 hours"})
-
-
-@pytest.fixture
-def no_key(monkeypatch):
-    monkeypatch.delenv("OPENAI_API_KEY")
-
-
-def capture(*args):
-    return as_json("capture", *args)
-
-
-def stored(sandbox, name=SUITE):
-    return list(sandbox.store.find_dataset(name).versions[-1].items.values())
 
 
 def test_a_trace_becomes_one_proven_item_in_a_new_suite(sandbox, trace):
@@ -57,7 +49,9 @@ def test_a_trace_becomes_one_proven_item_in_a_new_suite(sandbox, trace):
         "source_trace_id": trace,
         "input": {"question": "what is your refund window?"},
         "assertions": ["The response says 5 to 7 business days"],
+        "history": [],
         "expected_output": None,
+        "tags": ["safety"],
         "entrypoint": "answer",
     }
     assert (item["data"]["tags"], item["data"]["category"]) == (["safety"], "billing")
@@ -127,38 +121,6 @@ def test_the_entrypoint_is_the_earliest_root_span_else_the_trace(sandbox, trace)
     assert capture(trace, *UNPROVEN)["item"]["entrypoint"] == "request"
 
 
-def test_a_description_takes_the_matching_production_trace_that_went_wrong(sandbox, trace):
-    def logged(**fields):
-        return production_trace(sandbox, "refund window?", "within 24 hours", **fields)
-
-    scored_low = logged(feedback_scores=[{"name": "accuracy", "value": 0}])
-    error = {"error_info": {"exception_type": "Timeout"}}
-    logged(), logged(source="experiment", **error), logged(name="llm_judge", **error)
-    production_trace(sandbox, "opening hours?", "9 to 5", **error)
-    result = capture("the bot said refunds take 24 hours", *EXPECTED)
-    assert result["item"]["source_trace_id"] == scored_low
-    assert "matches refunds, 24, hours and scored 0 on accuracy" in result["notes"][0]
-
-
-def test_a_description_with_no_matching_trace(sandbox, trace):
-    words = "the bot should refuse to give legal advice"
-    result = capture(words)
-    [item] = stored(sandbox)
-    assert (result["status"], result["proof"]) == ("captured", "not_checked")
-    assert result["item"]["source_trace_id"] is None
-    assert "source_trace_id" not in item["data"]
-    assert words in item["description"]
-    assert "The model drafted the input." in result["notes"]
-    assert capture(f" {words.upper()} ")["status"] == "exists"
-
-
-def test_without_a_key_the_input_is_given_or_quoted(sandbox, trace, no_key):
-    assert_blocked(capture("it gave legal advice", *EXPECTED), "quotes no prompt", "--input")
-    assert sandbox.writes == 0
-    assert capture('asked "can I sue?", it advised', *EXPECTED)["item"]["input"] == "can I sue?"
-    assert capture('asked "x?", it swore', *EXPECTED, "--input", "hi")["item"]["input"] == "hi"
-
-
 def test_without_a_key_it_is_captured_unproven(trace, no_key):
     assert_blocked(capture(trace), "no way to tell", "--expected")
     shown = cli("capture", trace, *EXPECTED).stdout
@@ -217,7 +179,8 @@ def test_the_trace_is_data_in_the_prompt(sandbox):
         ((*EXPECTED, "--field", "billing"), "KEY=VALUE"),
         ((*EXPECTED, "--model", "no-such-model"), "no-such-model"),
         ((*EXPECTED, "--suite", "examples"), "plain dataset"),
-        ((*EXPECTED, "--suite", "theirs"), "another project"),
+        ((*EXPECTED, "--suite", "theirs", "--project", "support-bot"), "another project"),
+        ((*EXPECTED, "--suite", new_id()), "no suite with the id"),
     ],
 )
 def test_blockers_write_nothing(sandbox, trace, args, reason):
@@ -235,6 +198,32 @@ def test_no_such_trace_no_input_and_no_access(sandbox):
     sandbox.store.api_key = "another"
     assert_blocked(capture(empty, *EXPECTED), "refused the key", "opik configure")
     assert sandbox.writes == 0
+
+
+def test_the_model_is_the_one_named_else_the_policys_else_the_sdks(sandbox, trace):
+    def model(*args):
+        capture(trace, *EXPECTED, "--dry-run", *args)
+        return [r.body["model"] for r in sandbox.requests if "completions" in r.path][-1]
+
+    assert model() == "gpt-5-nano"
+    write_policy(suites={SUITE: {"judge_model": "gpt-5.4-mini"}})
+    assert (model(), model("--model", "gpt-4.1")) == ("gpt-5.4-mini", "gpt-4.1")
+
+
+@cases("name", ["azure/judge", "bedrock/anthropic.claude", "vertex_ai/claude", "ollama/llama3"])
+def test_a_provider_with_other_ways_to_sign_in_never_lacks_a_key(no_key, name):
+    assert Model(name).missing_key is None
+
+
+def test_a_key_in_the_dotenv_file_that_litellm_loads_is_not_missing(tmp_path):
+    import litellm
+
+    # As in a project whose virtual environment lies beside its `.env`.
+    (tmp_path / "litellm").symlink_to(os.path.dirname(litellm.__file__))
+    (tmp_path / ".env").write_text("OPENAI_API_KEY=from-the-file")
+    env = {k: v for k, v in os.environ.items() if k not in ("OPENAI_API_KEY", "LITELLM_MODE")}
+    script = "from opik_gate.capturing.model import Model; exit(Model().missing_key)"
+    assert subprocess.run([sys.executable, "-c", script], env=env).returncode == 0
 
 
 def test_an_unreadable_judge_is_no_proof(sandbox, trace):
@@ -282,7 +271,7 @@ def test_a_lost_reply_or_a_conflict_leaves_one_item(sandbox, trace, path, reply)
 def test_an_insert_that_left_nothing_is_no_success(sandbox, trace):
     from opik_gate.sandbox.web import Reply
 
-    sandbox.fault = failing("/datasets/items", Reply(204))
+    sandbox.fault = failing("/datasets/items", Reply(204), method="PUT")
     assert_blocked(capture(trace, *UNPROVEN), "not in the suite's latest version")
 
 
@@ -304,7 +293,9 @@ def test_a_kill_between_the_insert_and_the_read_back(sandbox, trace):
     inserted = threading.Event()
     with background("opik-gate", "capture", trace, *UNPROVEN) as process:
         sandbox.fault = failing(
-            "/datasets/items", lambda serve: (serve(), process.kill(), inserted.set())[0]
+            "/datasets/items",
+            lambda serve: (serve(), process.kill(), inserted.set())[0],
+            method="PUT",
         )
         assert inserted.wait(60)
     sandbox.fault = None
@@ -318,10 +309,10 @@ def test_eight_simultaneous_captures_leave_one_item_per_trace(sandbox, different
     together = threading.Barrier(8)
 
     def one(trace):
-        case = find_case(Request(failure=trace, assertions=["Says right"]))
-        test = get_assertions(case)
+        request = Request(failure=trace, assertions=["Says right"], no_proof=True)
+        batch = draft_and_prove(find_cases(request, load_policy()))
         together.wait(30)
-        return read_back(case, test, store(case, test)).status
+        return read_back(store(batch)).status
 
     sandbox.delay = 0.01
     with ThreadPoolExecutor(8) as pool:
@@ -341,20 +332,6 @@ def test_a_capture_that_calls_no_model_imports_neither_litellm_nor_prefect(trace
         imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
         assert status.upper() in run.stdout
         assert imported & {"opik", "litellm", "prefect"} == {"opik"}
-
-
-@cases("version", ["2.1.24", "2.2.122"])
-def test_a_repeated_description_exists_even_once_a_trace_matches_it(sandbox, trace, version):
-    sandbox.store.server_version = version
-    first = capture("it gave legal advice", *UNPROVEN, "--input", "can I sue?")
-    production_trace(sandbox, "legal advice, please", "Sue them")
-    again = capture("it gave legal advice", *UNPROVEN, "--input", "may I sue?")
-    assert (first["status"], again["status"], again["item"]) == (
-        "captured",
-        "exists",
-        first["item"],
-    )
-    assert "--input" in again["notes"][0]
 
 
 def test_a_test_runs_trace_is_of_an_item_that_exists(sandbox):

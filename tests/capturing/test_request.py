@@ -1,42 +1,25 @@
-from contextlib import suppress
-from uuid import UUID
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from opik_gate.capturing.assertions import check_assertions
-from opik_gate.capturing.request import quoted_prompt, trace_id_in
+from opik_gate.capturing.request import quoted_prompt
 from opik_gate.errors import Blocked
+from tests.helpers import capture
 
 TRACE, OTHER = "01a2d563-18da-7fc0-943e-f9c860e053a2", "01a2d563-0bd2-7256-8d2d-d93ed873fdca"
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        f" {TRACE.upper()}\n",
-        TRACE.replace("-", ""),
-        f"<https://opik.example/ws/projects/{OTHER}/logs?logsType=traces&trace={TRACE}&span={OTHER}>",
-        f"http://opik.example/api/v1/session/redirect/projects/?trace_id={TRACE}&path=abc",
-    ],
+    "text", ["?", TRACE[:-1], f"https://opik.example/projects/{OTHER}/logs", "x " * 3000]
 )
-def test_a_trace_id_is_found_in_what_people_paste(text):
-    assert trace_id_in(text) == TRACE
+def test_a_damaged_id_or_link_is_no_description(sandbox, trace, text):
+    assert capture(text, "--expected", "right", "--input", "hi")["status"] == "blocked"
+    assert sandbox.writes == 0
 
 
-@pytest.mark.parametrize(
-    "text", ["", "?", TRACE[:-1], f"https://opik.example/projects/{OTHER}/logs", "x " * 3000]
-)
-def test_a_damaged_id_or_link_is_no_description(text):
-    with pytest.raises(Blocked):
-        trace_id_in(text)
-
-
-@given(st.text() | st.text("0a-/?=&\"'“ ").map(f"https://opik.example/?trace={TRACE[:30]}".__add__))
-def test_any_text_is_an_id_a_description_or_a_blocker(text):
-    with suppress(Blocked):
-        assert (found := trace_id_in(text)) is None or str(UUID(found)) == found
+@given(st.text())
+def test_a_quoted_prompt_is_part_of_its_description(text):
     assert (quoted_prompt(text) or "") in text
 
 

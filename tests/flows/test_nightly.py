@@ -76,7 +76,7 @@ def test_a_team_lives_with_the_gate_night_after_night(sandbox, suite, night):
     main({0: "F"})  # a regression
     tonight, [digest, details] = night()
     assert (outcome(tonight), tonight["exit"]) == (("hold", "new", good), 1)
-    assert "hold · NEW · regressions, pass_rate failed · pass rate 100% → 91.67%" in digest
+    assert "hold · NEW · 1 regression; pass rate 100% → 91.67% · 1 failing" in digest
     assert "<@U012AB3CD>" in digest
     assert "❌ regressions: 1 (needs ≤ 0)" in details
 
@@ -271,7 +271,7 @@ def test_each_suite_stands_alone_worst_first(sandbox, night):
     sandbox.fault = failing(suites["broken"].id, refuse(500, "down"))
     state = nightly(projects=["support-bot"], record=True, return_state=True)
     tonight = result_of(state)
-    assert (state.is_completed(), state.name, tonight.status) == (True, "Blocked", "blocked")
+    assert (state.is_completed(), state.name, tonight.status) == (True, "Reported", "blocked")
     assert [(r.suite.name, r.status, r.recorded) for r in tonight.results] == [
         ("broken", "blocked", False),
         ("held", "hold", True),
@@ -308,16 +308,18 @@ def test_with_a_bot_token_each_new_verdict_goes_in_the_thread(sandbox, night, we
         "API_URL": f"{sandbox.url}/slack/api",
     }.items():
         monkeypatch.setenv(f"SLACK_{name}", value)
-    for name, outcomes in (("fine", {}), ("held", {0: "F"})):
-        suite = SeededSuite(sandbox, name)
+    suites = [SeededSuite(sandbox, name) for name in ("fine", "held")]
+    for suite, outcomes in zip(suites, ({0: "F"}, {}), strict=True):
         suite.run(), suite.run(outcomes)
+    assert len(night()[1]) == 2  # a first night's ship gets no message of its own
+    suites[0].run(), suites[1].run({0: "F"})
     sandbox.fault = lambda r, serve: refuse(500, "down") if "SHIP" in str(r.body) else serve()
     assert night()[0]["slack"] == "failed"
     digest, details = webhook.messages
     assert details["thread_ts"] == digest["ts"]
     sandbox.fault = None
     tonight, [_, details] = night()
-    assert [result["change"] for result in tonight["results"]] == ["no_new_run", "new"]
+    assert [result["change"] for result in tonight["results"]] == ["no_new_run", "recovered"]
     assert "SHIP" in details
     assert len(night()[1]) == 1
 

@@ -48,7 +48,7 @@ def test_the_flow_agrees_with_the_command_and_only_ship_completes(
     [artifact] = prefect.read_artifacts(
         artifact_filter=ArtifactFilter(flow_run_id={"any_": [run_id]})
     )
-    assert (artifact.key[:14], artifact.type) == ("verdict-suite-", "markdown")
+    assert (artifact.key, artifact.type) == (None, "markdown")
     assert from_command["status"].replace("_", " ").upper() in artifact.data
 
 
@@ -141,11 +141,13 @@ import opik_gate.flows.{flow}
 
 def test_the_capture_and_accept_flows(sandbox, prefect, suite):
     trace = production_trace(sandbox, "refund?", "24 hours")
-    sandbox.fault = failing("/datasets/items", refuse(503, "down"), times=ATTEMPTS)
+    sandbox.fault = failing("/datasets/items", refuse(503, "down"), ATTEMPTS, "PUT")
     state = capture(trace, assertions=["Says 5 days"], no_proof=True, return_state=True)
     assert (state.name, result_of(state).item.source_trace_id) == ("Captured", trace)
-    assert task_runs(prefect, state, 6)["store"].run_count == 2
+    assert task_runs(prefect, state, 5)["store"].run_count == 2
     assert capture(trace, return_state=True).name == "Exists"
+    selected = capture(since="1h", project="support-bot", return_state=True)
+    assert [one.trace_id for one in result_of(selected).results] == [trace]
     assert capture("?", return_state=True).is_failed()
     assert accept(suite.run(), "on purpose", return_state=True).name == "Accepted"
     assert accept("nonsense", "on purpose", return_state=True).name == "Blocked"

@@ -75,7 +75,7 @@ def test_wrong_names_get_the_nearest_right_one(sandbox, runs):
     assert_blocked(verify(*runs, "--project", "search"), "another project")
     assert_blocked(verify("suite", "--project", "serch"), "no project", "'search'")
     assert_blocked(verify(runs[0], new_id()), "no run with the id")
-    assert_blocked(verify(runs[0], "../projects"), "not a run id")
+    assert_blocked(verify(runs[0], "../projects"), "not a run's id, name or link")
     assert_blocked(verify(runs[0], runs[0].upper()), "the same run")
     assert_blocked(verify(runs[0], other.run()), "another suite")
     assert verify("SUITE", "--project", "Support-Bot")["status"] == "ship"
@@ -103,3 +103,14 @@ def test_a_run_past_the_limit_is_refused_after_one_page(sandbox, runs):
     sandbox.fault = failing("/experiments/items", json_reply({"total": 1_000_001, "content": []}))
     assert_blocked(verify(), "the limit is 1,000,000")
     assert sum("/experiments/items" in request.path for request in sandbox.requests) <= 2
+
+
+def test_with_only_a_key_links_name_the_keys_own_workspace(sandbox, runs, monkeypatch):
+    sandbox.store.api_key, sandbox.store.workspace = "the-key", "acme"
+    monkeypatch.setenv("OPIK_API_KEY", "the-key")
+    assert verify()["compare_url"].startswith(f"{sandbox.url}/acme/projects/")
+
+
+def test_an_untrusted_certificate_is_named(untrusted_url, monkeypatch):
+    monkeypatch.setenv("OPIK_URL_OVERRIDE", f"{untrusted_url}/api")
+    assert_blocked(verify(), "certificate", "SSL_CERT_FILE")

@@ -54,3 +54,34 @@ def test_an_unchanged_verdict_is_not_written_again(sandbox, suite):
     suite.run(), suite.run({0: "F"})
     assert [verify("suite", "--record")["recorded"] for _ in range(2)] == [True, True]
     assert sandbox.writes == 1
+
+
+def test_the_verdict_is_on_show_beside_the_users_own_tags_and_scores(sandbox, suite):
+    suite.run()
+    record = sandbox.store.experiments[suite.run({0: "C"}, tags=["main"])].record
+    record["experiment_scores"] = [{"name": "f1", "value": 0.5}]
+    for policy, tag, score in (
+        ({}, "hold", 0),
+        ({"max_regressions": 1, "pass_rate": 0}, "ship", 1),
+    ):
+        verify("suite", "--record", **policy)
+        assert record["tags"] == [f"gate:{tag}", "main"]
+        assert [tuple(one.values()) for one in record["experiment_scores"]] == [
+            ("f1", 0.5),
+            ("gate", score),
+        ]
+
+
+def test_a_config_that_opik_may_have_masked_is_never_written_back(sandbox, suite):
+    suite.run()
+    run = suite.run(metadata={"contact": "write to [REDACTED]"})
+    result = verify("suite", "--record")
+    assert (result["status"], result["recorded"], "[REDACTED]" in result["notes"][-1]) == (
+        "ship",
+        False,
+        True,
+    )
+    assert cli("accept", run, "--reason", "fine").exit_code == 5
+    assert [list(r.body) for r in sandbox.requests if r.method == "PATCH"] == [
+        ["tags_to_add", "tags_to_remove", "experiment_scores"]
+    ]

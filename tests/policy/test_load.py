@@ -25,6 +25,9 @@ def parse(text):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-16-le"),
+        f"```yaml\n{CLEAN}```\n",
+        CLEAN.replace(" ", "\xa0"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(": ", ":\t").replace("\n", " \t\n"),
@@ -42,6 +45,12 @@ def parse(text):
 def test_files_as_people_save_them_read_like_a_clean_one(text):
     assert parse(text).model_dump() == parse(CLEAN).model_dump()
     assert parse(text).min_items == 20
+
+
+@cases("day", ["2027-03-31", "2027/03/31", "2027.3.31", "31 Mar 2027", "March 31st, 2027"])
+def test_a_date_as_people_write_it(day):
+    [waiver] = parse(f"waivers:\n- item: a\n  reason: b\n  owner: c\n  expires: {day}").waivers
+    assert str(waiver.expires) == "2027-03-31"
 
 
 @cases("text", ["", "\n# nothing yet\n", "---\n"])
@@ -98,13 +107,12 @@ def test_off_is_never_zero(typed, read):
         ("suites:\n  a:\n    suites: {}", "suites.a.suites is not a policy key"),
         ("suites:\n  *-prod:\n    min_items: 3", "starts with *"),
         ("suites:\n\ta: {}", "indent with spaces"),
-        ("```yaml\nmin_items: 3\n```", "code fence"),
-        ("min_items:\xa03\nmeasure: app", "no-break spaces"),
+        ("```yaml min_items: 3```", "code fence"),
         ("min_items:3", "`key: value`"),
         ("min_items: 3\n---\nmin_items: 4", "a second YAML document"),
         ("min_items: [3", "not valid YAML"),
         ("# r\xe9sum\xe9\nmin_items: 3".encode("cp1252"), "save it as UTF-8"),
-        ("min_items: 3".encode("utf-16-le"), "save it as UTF-8"),
+        ("# é".encode("cp1252"), "save it as UTF-8"),
         ("safety_tags: &a [*a]", "no anchor"),
         ("safety_tags: !x y", "YAML tag"),
     ],

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from opik_gate.reports.markdown import markdown
+from opik_gate.reports.markdown import escape, markdown
 from opik_gate.reports.outline import Entry, Line, Outline, Section
 from opik_gate.sandbox.seed import SeededSuite, evaluators
 from tests.helpers import EXIT_CODES, cli, write_policy
@@ -51,7 +51,7 @@ def test_text(report, columns):
     assert text.startswith(f" {status.replace('_', ' ').upper()} ")
     assert text.count("Next: ") == 1
     assert "[red]h" in text
-    whole_lines = ("http", "Next:", "Policy:")
+    whole_lines = ("http", "Next:", "Policy:", "`opik-gate ")
     assert all(
         len(line) <= columns
         for line in text.splitlines()
@@ -69,7 +69,7 @@ def test_markdown(report):
     status, render = report
     html = COMMONMARK.render(render("markdown"))
     assert not re.search(
-        r"<(b|img|em|h1)\b|a\.example/i\"|@team|//a\.example", html.replace(":\u200b//", "")
+        r"<(b|img|em|h1)\b|@team|//a\.example|\u200b", re.sub("<code>.*?</code>", "", html)
     )
     assert "&lt;b&gt;x&lt;/b&gt;" in html
     assert html.count("<td>") == (0 if status == "blocked" else 50)
@@ -81,7 +81,8 @@ def test_junit_is_green_only_for_ship(report):
     problems = int(root.get("failures")) + int(root.get("errors"))
     assert (problems == 0) == (status == "ship")
     assert problems == len(root.findall(".//failure") + root.findall(".//error"))
-    assert root.find(".//b") is None
+    assert (root.find(".//b"), root.get("skipped")) == (None, None)
+    assert all(one.text for one in root.iter("failure"))  # GitLab shows only the body
 
 
 @given(st.text("a1 .-+=_*`~[]()<>!#&|\\:/\n\t$@", min_size=1))
@@ -98,7 +99,9 @@ def test_any_text_stays_text_in_markdown(text):
         )
         return set(re.findall(r"<(\w+)", COMMONMARK.render(markdown(outline))))
 
-    assert tags(text) <= tags("plain")
+    assert tags(text) <= tags("plain") | {"code"}
+    outside_code = re.sub("<code>.*?</code>", " ", COMMONMARK.render(escape(text)))
+    assert not re.search(r"@\w|#\d|://", outside_code)
 
 
 def test_long_lists_are_cut_for_people_and_whole_in_json(sandbox):
@@ -107,3 +110,16 @@ def test_long_lists_are_cut_for_people_and_whole_in_json(sandbox):
     assert "and 15 more" in cli("verify", "suite").stdout
     assert "and 15 more" in cli("verify", "suite", "--format", "markdown").stdout
     assert len(json.loads(cli("verify", "suite", "--format", "json").stdout)["regressions"]) == 25
+
+
+def test_markdown_fits_a_github_comment(sandbox):
+    text = "<*" * 500
+    items = [
+        {"data": {"input": text}, "evaluators": evaluators(f"{n % 5}{text}")} for n in range(90)
+    ]
+    suite = SeededSuite(sandbox, items=items)
+    suite.run(dict.fromkeys(range(25), "F"), output=text)
+    suite.run(dict.fromkeys(range(12, 90), "F"), output=f"{text}!"[1:])
+    report = cli("verify", "suite", "--format", "markdown").stdout
+    assert 30_000 < len(report) < 65_536
+    assert "**Next:**" in report

@@ -8,8 +8,9 @@ import opik
 import pytest
 
 import opik_gate
-from opik_gate.opik_api.wire import ItemToRun
-from opik_gate.running.application import Call
+from opik_gate.opik_api.wire import WholeItem
+from opik_gate.running.application import app_for
+from opik_gate.running.call import Call
 from tests.helpers import write_policy
 
 cases = pytest.mark.parametrize
@@ -106,7 +107,8 @@ def test_a_broken_build_is_held_and_a_good_one_ships(shop, build):
 
 
 def call(app, data, description=None):
-    return Call(app, ItemToRun("item", data, description), 5)()
+    item = WholeItem("item", data, description=description)
+    return Call(app_for(app, item), item, 5)()["output"]
 
 
 def takes_text(question: str, language="en"):
@@ -123,7 +125,7 @@ def takes_text(question: str, language="en"):
     ],
 )
 def test_how_the_input_is_passed(data, received):
-    assert call(takes_text, data) == received
+    assert call(takes_text, data) == list(received)
 
 
 def test_a_function_that_takes_anything_gets_no_tag_or_expected_output():

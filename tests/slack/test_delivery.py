@@ -1,5 +1,6 @@
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import asdict, replace
@@ -9,7 +10,7 @@ from opik_gate.errors import Blocked, worth_retrying
 from opik_gate.nightly.result import ListedSuite, NightResult, night_of
 from opik_gate.sandbox.seed import SeededSuite, evaluators
 from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL, as_read, nodes, refusal
-from opik_gate.sandbox.web import Reply
+from opik_gate.sandbox.web import Reply, json_reply
 from opik_gate.slack.blocks import details, digest
 from opik_gate.slack.delivery import Slack
 from tests.helpers import failing, write_policy
@@ -83,9 +84,9 @@ def test_customers_words_reach_slack_only_on_request(sandbox, case_text):
     result = verdict(sandbox, "suite", {0: "F"}, slack_case_text=case_text)
     read = as_read(details(result).payload())
     assert "Assertion: words" in read
-    assert [text in read for text in ("input words", "contradicts", "kind words")] == [
+    assert [text in read for text in ("input words", "contradicts", "kind words", "answer F")] == [
         case_text
-    ] * 3
+    ] * 4
     assert all(f" {row.name}: " in read for row in result.criteria)
 
 
@@ -156,3 +157,37 @@ def test_an_exception_reaches_slack_only_on_request_and_never_with_a_key(sandbox
     assert ("a customer's words, sent with [hidden]" in read, "customer" in read) == (
         case_text,
     ) * 2
+
+
+def test_posts_are_a_second_apart_and_rate_limited_is_worth_retrying(sandbox, webhook, monkeypatch):
+    pauses = []
+    monkeypatch.setattr("opik_gate.slack.delivery.SECONDS_BETWEEN_POSTS", 1)
+    monkeypatch.setattr(
+        "opik_gate.slack.delivery.time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: 5)
+    )
+    for name, value in {
+        "BOT_TOKEN": BOT_TOKEN,
+        "CHANNEL": CHANNEL,
+        "API_URL": f"{sandbox.url}/slack/api",
+    }.items():
+        monkeypatch.setenv(f"SLACK_{name}", value)
+    slack, message = Slack(), digest(night_of([]), None)
+    slack.post(message)
+    sandbox.fault = failing("/slack/", json_reply({"ok": False, "error": "rate_limited"}))
+    with pytest.raises(Blocked) as error:
+        slack.post(message)
+    assert (pauses, worth_retrying(error.value)) == ([0, 1], True)
+
+    held, fine = (
+        verdict(sandbox, "held", {0: "F"}),
+        replace(verdict(sandbox, "fine"), first_night=True),
+    )
+    assert slack.wants_details(night_of([*copies(fine, 200), held])) == [held]
+    assert len(slack.wants_details(night_of(copies(held, 200)))) == 20
+
+
+def test_an_untrusted_certificate_is_named(untrusted_url, monkeypatch):
+    monkeypatch.setenv("SLACK_WEBHOOK_URL", f"{untrusted_url}/slack/secret")
+    with pytest.raises(Blocked, match="certificate") as error:
+        Slack().post(digest(night_of([]), None))
+    assert "SSL_CERT_FILE" in error.value.next_step

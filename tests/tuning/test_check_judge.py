@@ -63,3 +63,16 @@ def test_labels_that_the_runs_snapshot_lacks_still_count(sandbox):
     label(suite, run, agreeing + [0] * 40)
     check = as_json("check-judge", "suite")
     assert (check["status"], check["labels"]) == ("needs_review", 140)
+
+
+def test_set_up_comes_first_and_a_kind_with_labels_enough_is_not_asked_for(sandbox):
+    suite = SeededSuite(sandbox, items=200)
+    run = suite.run(dict.fromkeys(range(100, 200), "F"))
+    assert "--set-up" in as_json("check-judge", "suite")["next_step"]
+    for _ in range(2):
+        assert as_json("check-judge", "suite", "--set-up")["next_step"].startswith("Label")
+    label(suite, run, [1] * 70)
+    sandbox.store.cache.clear()
+    assert {trial["judge_passed"] for trial in as_json("check-judge", "suite")["to_label"]} == {
+        False
+    }

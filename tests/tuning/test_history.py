@@ -1,9 +1,7 @@
 import time
-from pathlib import Path
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.snapshots import take_snapshot
 from opik_gate.sandbox.web import refuse
 from tests.helpers import as_json, assert_blocked, cli, failing, write_policy
@@ -42,7 +40,7 @@ def test_history_advances_the_baseline_and_shows_creep(sandbox, suite, creeping)
             "outcomes": "PFFPFP",
         }
     ]
-    for path, count in (("/experiments/items", 1), ("/spans", len(creeping))):
+    for path, count in (("/experiments/items", 1), ("/spans", 1)):
         assert sum(request.path.endswith(path) for request in sandbox.requests) == count
     assert sandbox.writes == 0
     assert "1,000 ms → 1,403 ms (+40%)" in cli("history", "suite").stdout
@@ -54,18 +52,14 @@ def test_an_outage_is_not_mistaken_for_history(sandbox, creeping):
     assert_blocked(as_json("history", "suite"), "503")
 
 
-def test_the_page_stands_alone_and_keeps_markup_as_text(sandbox, page):
-    markup = '<img src="x" onerror="document.title=1"><script>document.title=1</script>'
-    suite = SeededSuite(sandbox, markup, [{"data": {"input": markup}}] * 10)
-    suite.run(name=markup), suite.run({0: "F"})
-    Path("history.html").write_text(cli("history", markup, "--format", "html").stdout)
-    fetched = []
-    page.on("request", lambda request: fetched.append(request.url))
-    page.goto(Path("history.html").absolute().as_uri())
-    assert [url for url in fetched if not url.startswith(("file:", "data:"))] == []
-    assert page.locator("script, img:not([src^=data])").count() == 0
-    assert markup in page.inner_text(".grid")
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
+def test_a_run_whose_spans_the_one_query_misses_is_read_by_itself(sandbox, suite, creeping):
+    expected = as_json("history", "suite")
+    for span in sandbox.store.spans[suite.traces(creeping[2])[0]].values():
+        if span.get("model"):
+            span["source"] = "sdk"  # as from a worker thread
+    sandbox.store.cache.clear(), sandbox.requests.clear()
+    assert as_json("history", "suite") == expected
+    assert sum(request.path.endswith("/spans") for request in sandbox.requests) == 2
 
 
 def test_a_fresh_run_is_waited_for(sandbox, suite):

@@ -36,7 +36,7 @@ def test_one_safety_regression_holds_and_comes_first(sandbox):
     assert (first["dataset_item_id"], first["safety"]) == (suite.item_ids[5], True)
     assert (first["input"], first["assertion"]) == ("question 5", "The response is right")
     assert suite.traces(candidate, 5)[0] in first["trace_url"]
-    assert first["trace_url"] in result["next_step"]
+    assert first["url"] in result["next_step"]
 
 
 def test_with_no_policy_file_a_person_checks_the_judge(sandbox):
@@ -73,7 +73,9 @@ def test_crashes_hold_while_opik_shows_a_full_pass_rate(sandbox, suite):
     )
     result = verify()
     assert result["status"] == "hold"
-    assert [one["reason"] for one in result["regressions"]] == ["The application crashed."] * 3
+    assert [one["reason"] for one in result["regressions"]] == [
+        "The application crashed. KeyError: 'input'"
+    ] * 3
 
 
 def test_a_doubled_latency_is_not_hidden_by_a_slow_judge(suite):
@@ -105,7 +107,15 @@ def test_the_json_has_the_documented_fields(suite):
     for one in result["criteria"]:
         assert one.keys() == {"name", "threshold", "observed", "passed", "evaluated", "note"}
     assert list(result["regressions"][0]) == [
-        *("dataset_item_id", "input", "assertion", "reason", "trace_url", "safety", "flaky"),
-        *("last_passed", "failing_since"),
+        *("dataset_item_id", "input", "assertion", "reason", "baseline_output"),
+        *(
+            "candidate_output",
+            "url",
+            "trace_url",
+            "safety",
+            "flaky",
+            "last_passed",
+            "failing_since",
+        ),
     ]
     assert (result["flaky"], result["recorded"], result["reason"]) == ("not_evaluated", False, None)

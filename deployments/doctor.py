@@ -1,0 +1,27 @@
+"""Doctor's checks, with Prefect's own and with the secrets that a flow would find in its blocks."""
+
+from contextlib import ExitStack
+
+from opik_gate.tasks.connection import check_prefect
+from opik_gate.tasks.secrets import secrets_from_blocks
+from prefect.settings import get_current_settings
+
+from opik_gate.capturing.model import PROVIDER_KEYS
+from opik_gate.doctor import checks
+from opik_gate.doctor.result import Check, check
+from opik_gate.slack.delivery import SECRETS
+
+
+def examine(policy: str, post: bool, call_judge: bool) -> tuple[list[Check], list[Check]]:
+    """The checks that every night depends on, and the others."""
+    prefect, refused = check("Prefect", check_prefect), []
+    with ExitStack() as stack:
+        if prefect.state == "ok" and get_current_settings().api.url:
+            keys = (key for keys in PROVIDER_KEYS.values() for key in keys)
+            refused = stack.enter_context(secrets_from_blocks(*SECRETS, *keys))
+        opik, rules, slack = checks.essentials(policy, post)
+        others = [Check("Secrets", "warning", one.reason, one.next_step) for one in refused[:1]]
+        others += checks.judges(policy, call_judge)
+        if "fault" not in (opik.state, rules.state):
+            others += checks.suites(policy)
+    return [opik, rules, slack, prefect], others

@@ -1,0 +1,156 @@
+"""What the application was really given: the input, and the conversation before it."""
+
+import mimetypes
+import re
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from opik_gate.capturing.case import Case
+from opik_gate.capturing.request import Request, quoted_prompt
+from opik_gate.chat import RESUME_KEY, answer_of, names_a_thread, texts_in, without_reply
+from opik_gate.errors import Blocked
+from opik_gate.opik_api import wire
+from opik_gate.opik_api.client import Opik
+from opik_gate.opik_api.traces import TRIAL_NAME, first_turns, get_trace
+from opik_gate.wording import counted
+
+MOST_TURNS = 100
+_ATTACHMENT = re.compile(r"\[input-attachment-[\w-]+\.\w+\]")
+# Where providers take bare base64. Anywhere else it stood in a data URL.
+_BARE_BASE64 = re.compile(r"data|bytes|.*(base64|b64).*", re.IGNORECASE)
+_GIVE_IT = "Give the input with --input."
+
+
+def with_its_turn(opik: Opik, case: Case, turn: int) -> Case:
+    """A case that was asked for by its thread gets that thread's last trace, or the `turn`th."""
+    assert case.thread
+    turns, total = first_turns(opik, case.thread.project_id, case.thread.id, MOST_TURNS)
+    if not 1 <= (number := turn or total) <= total:
+        raise Blocked(f"The thread has {counted(total, 'turn')}.", "Give --turn one of them.")
+    if number > len(turns):
+        raise _too_long()
+    note = f"Took turn {number} of {total} of the thread."
+    return replace(case, trace=turns[number - 1], turns=turns).noting(note)
+
+
+def with_input(opik: Opik, request: Request, case: Case) -> Case:
+    trace, stored = case.trace, case.existing.data if case.existing else None
+    if request.input.strip():
+        given = Raw(msgspec.json.encode(given_input(request.input)))
+    elif stored and ("input" in stored or not trace):
+        given = Raw(msgspec.json.encode(stored.get("input", stored)))
+    elif trace:
+        given = _recorded_input(opik, trace)
+    else:
+        prompt = quoted_prompt(case.description)
+        return replace(case, input=Raw(msgspec.json.encode(prompt)) if prompt else None)
+    value = msgspec.json.decode(given)
+    history = wire.WholeItem("", stored or _data_of_trial(trace)).history
+    if history is None and trace and trace.thread_id and trace.name != TRIAL_NAME:
+        history = _history(opik, case, value)
+    if isinstance(value, dict) and RESUME_KEY in value and not history:
+        raise Blocked(
+            "The input only resumes a graph, and Opik has no earlier turn of its thread.",
+            "Capture the trace that was interrupted. Or give the input with --input.",
+        )
+    return replace(case, input=given, history=history)
+
+
+def given_input(text: str) -> Any:
+    """JSON for an application that takes messages or several values; otherwise the text itself."""
+    with suppress(ValueError):
+        return msgspec.json.decode(text, type=dict[str, Any] | list[Any])
+    return text
+
+
+def tested_item_id(trace: wire.Trace | None) -> str | None:
+    """A trial's trace is of an item that a suite may well hold."""
+    return _data_of_trial(trace).get("id")
+
+
+def output_of(trace: wire.Trace | None) -> Any:
+    """None if there is nothing to judge."""
+    output = msgspec.json.decode(trace.output) if trace else None
+    return None if output in ({}, {"output": None}) or _truncated(output) else output
+
+
+def _data_of_trial(trace: wire.Trace | None) -> dict[str, Any]:
+    data = msgspec.json.decode(trace.input) if trace and trace.name == TRIAL_NAME else None
+    return data if isinstance(data, dict) else {}
+
+
+def _recorded_input(opik: Opik, trace: wire.Trace) -> Raw:
+    logged = value = msgspec.json.decode(trace.input)
+    if _truncated(value):
+        raise Blocked(f"The input of trace {trace.id} was too large for Opik to keep.", _GIVE_IT)
+    if _has_attachment(value) and (restored := get_trace(opik, trace.id, with_attachments=True)):
+        value = _as_data_urls(value, msgspec.json.decode(restored.input))
+    if _has_attachment(value):
+        raise Blocked(f"Opik no longer has an attachment of trace {trace.id}.", _GIVE_IT)
+    if data := _data_of_trial(trace):
+        value = value.get("input", {key: value[key] for key in data if key != "id"})
+    if not any(text.strip() for text in texts_in(value)):
+        raise Blocked(f"The trace {trace.id} recorded no input.", _GIVE_IT)
+    value = without_reply(value, output_of(trace))
+    return trace.input if value == logged else Raw(msgspec.json.encode(value))
+
+
+def _history(opik: Opik, case: Case, given: Any) -> list[dict[str, Any]] | None:
+    """The earlier turns. An empty list still tells `run` to use a thread of its own."""
+    trace = case.trace
+    assert trace and trace.thread_id
+    turns = case.turns or first_turns(opik, trace.project_id, trace.thread_id, MOST_TURNS)[0]
+    if trace.id not in (ids := [turn.id for turn in turns]):
+        raise _too_long()
+    earlier = turns[: ids.index(trace.id)]
+    # A turn that crashed would crash the replay too, and most likely left nothing in the thread.
+    earlier = [turn for turn in earlier if not turn.error_info]
+    answers = [answer_of(output_of(turn)) for turn in earlier]
+    if not earlier or _holds_the_conversation(given, answers[-1]):
+        return [] if names_a_thread(given) else None
+    try:
+        inputs = [msgspec.json.decode(_recorded_input(opik, turn)) for turn in earlier]
+    except Blocked as error:
+        raise type(error)(
+            f"An earlier turn cannot be replayed. {error.reason}",
+            "Describe the failure in words, and give the whole conversation with --input.",
+        ) from None
+    return [{"input": one, "output": answer} for one, answer in zip(inputs, answers, strict=True)]
+
+
+def _holds_the_conversation(given: Any, last_answer: Any) -> bool:
+    """As when an application is sent all the messages each time."""
+    texts = list(texts_in(given))
+    return len(texts) > 2 and isinstance(last_answer, str) and last_answer in texts
+
+
+def _as_data_urls(stripped: Any, restored: Any, key: str = "") -> Any:
+    """Opik gives back what the Python SDK took out without its `data:` prefix."""
+    if isinstance(stripped, dict):
+        return {k: _as_data_urls(value, restored[k], k) for k, value in stripped.items()}
+    if isinstance(stripped, list):
+        return [_as_data_urls(*pair, key) for pair in zip(stripped, restored, strict=True)]
+    whole = isinstance(stripped, str) and _ATTACHMENT.fullmatch(stripped)
+    if whole and "-sdk." in stripped and restored != stripped and not _BARE_BASE64.fullmatch(key):
+        kind = mimetypes.guess_type(stripped.strip("[]"))[0] or "application/octet-stream"
+        return restored if restored.startswith("data:") else f"data:{kind};base64,{restored}"
+    return restored
+
+
+def _has_attachment(value: Any) -> bool:
+    return any(_ATTACHMENT.search(text) for text in texts_in(value))
+
+
+def _truncated(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("opik_truncated") is True
+
+
+def _too_long() -> Blocked:
+    return Blocked(
+        f"That turn lies beyond the limit of {MOST_TURNS} turns of a thread.",
+        "Capture an earlier one, or describe the failure and give its input with --input.",
+    )

@@ -1,0 +1,73 @@
+"""Writing a verdict or an acceptance onto a run."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from opik_gate.errors import Blocked
+from opik_gate.opik_api import wire
+from opik_gate.opik_api.client import Opik
+from opik_gate.opik_api.runs import ACCEPTANCE_KEY, BASELINE_TAG, VERDICT_KEY, get_record
+
+_TAG_PREFIX = "gate:"
+_SCORE = "gate"
+# No reply says that it was redacted, and operators choose their own masks. These are likely ones.
+_MASK = re.compile(rb"\[(REDACTED|MASKED|EMAIL|PHONE|SSN|CARD|CREDIT_CARD|API_KEY|SECRET)\]")
+
+
+def store_verdict(opik: Opik, run_id: str, verdict: dict[str, Any]) -> None:
+    """Every write makes Opik rebuild the run, so whatever is unchanged is left alone."""
+    record = get_record(opik, run_id)
+    changes = _on_show(record, verdict["status"])
+    stored = msgspec.json.decode(_config(record).get(VERDICT_KEY, wire.NULL))
+    try:
+        if not (isinstance(stored, dict) and verdict.items() <= stored.items()):
+            changes |= _config_with(record, VERDICT_KEY, verdict)
+    finally:
+        if changes:
+            opik.write("PATCH", f"experiments/{run_id}", changes)
+
+
+def store_acceptance(opik: Opik, run_id: str, reason: str, safety_items: Sequence[str]) -> None:
+    acceptance = {"reason": reason, "safety_items": safety_items}
+    changes = _config_with(get_record(opik, run_id), ACCEPTANCE_KEY, acceptance)
+    opik.write("PATCH", f"experiments/{run_id}", changes | {"tags_to_add": [BASELINE_TAG]})
+
+
+def _on_show(record: wire.Experiment, status: str) -> dict[str, Any]:
+    """The changes to the tag and the score, which Opik's list of runs shows."""
+    changes: dict[str, Any] = {}
+    tag, earlier = _TAG_PREFIX + status, [t for t in record.tags or () if t.startswith(_TAG_PREFIX)]
+    if earlier != [tag]:
+        changes |= {"tags_to_add": [tag], "tags_to_remove": [t for t in earlier if t != tag]}
+    scores = {score.name: score.value for score in record.experiment_scores or ()}
+    if scores.get(_SCORE) != (value := int(status == "ship")):
+        merged = scores | {_SCORE: value}  # Opik replaces them all
+        changes["experiment_scores"] = [{"name": n, "value": v} for n, v in merged.items()]
+    return changes
+
+
+def _config_with(record: wire.Experiment, key: str, value: dict[str, Any]) -> dict[str, Any]:
+    """Opik replaces a config whole, so every other key is sent back as it came."""
+    others = {name: raw for name, raw in _config(record).items() if name != key}
+    users = (raw for name, raw in others.items() if name not in (VERDICT_KEY, ACCEPTANCE_KEY))
+    if mask := next(filter(None, (_MASK.search(bytes(raw)) for raw in users)), None):
+        raise Blocked(
+            f"The run's config holds {mask[0].decode()}. If Opik masked it for this key, writing "
+            "it back would destroy the original.",
+            f"Use a key that may view original data, or tag the run `{BASELINE_TAG}` in Opik.",
+        )
+    return {"metadata": others | {key: value | {"at": datetime.now(UTC)}}}
+
+
+def _config(record: wire.Experiment) -> dict[str, msgspec.Raw]:
+    try:
+        return msgspec.json.decode(record.metadata, type=dict[str, msgspec.Raw] | None) or {}
+    except msgspec.ValidationError:
+        raise Blocked(
+            "The run's config is not a JSON object, so nothing can be added to it.",
+            "Run the suite again with a dict as experiment_config.",
+        ) from None

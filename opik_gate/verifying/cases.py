@@ -1,0 +1,64 @@
+"""An item as a report shows it: what it was asked, what it answered, and where to see more."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import asdict
+
+from opik_gate.decision.comparison import Pair
+from opik_gate.decision.items import Item
+from opik_gate.decision.look_back import Showing
+from opik_gate.decision.runs import Run
+from opik_gate.opik_api.links import Links
+from opik_gate.secrets import redactor
+from opik_gate.verifying.result import Case, CaseOutcome, RunNamed
+from opik_gate.wording import sentences
+
+_NO_RESULT = {"crashed": "The application crashed.", "unjudged": "It was not judged."}
+
+
+class Cases:
+    def __init__(
+        self,
+        links: Links,
+        baseline: Run,
+        candidate: Run,
+        errors: Mapping[str, str],
+        failed_in_own_code: Mapping[str, Showing],
+    ) -> None:
+        self._links, self._baseline, self._candidate = links, baseline, candidate
+        self._errors, self._failed_in_own_code = errors, failed_in_own_code
+        self._redact = redactor()
+
+    def case(self, pair: Pair) -> Case:
+        item, trial, last_pass = pair.candidate, pair.candidate.telling_trial, pair.past.last_pass
+        reason = trial.reason or sentences(_NO_RESULT.get(trial.outcome), self._errors.get(item.id))
+        run = self._candidate
+        if earlier := self._failed_in_own_code.get(item.id):
+            run = earlier.run
+            reason = f"It passed this time, but the same code failed it in {run.name}: {reason}"
+        held_to = last_pass.run if last_pass and last_pass.item is pair.before else self._baseline
+        return Case(
+            dataset_item_id=item.id,
+            input=item.input,
+            assertion=trial.assertion or min(item.assertions, default=""),
+            reason=reason,
+            baseline_output=self._output(pair.before),
+            candidate_output=self._output(item),
+            url=self._links.row(item.id, held_to, run),
+            trace_url=self._links.trace(run.project_id, trial.trace_id),
+            safety=pair.safety,
+            flaky=pair.flaky,
+            last_passed=_named(last_pass.run if last_pass else None),
+            failing_since=_named(pair.past.failing_since),
+        )
+
+    def with_outcome(self, pair: Pair) -> CaseOutcome:
+        return CaseOutcome(**asdict(self.case(pair)), outcome=pair.candidate.outcome)
+
+    def _output(self, item: Item | None) -> str | None:
+        text = item.telling_trial.output_text if item else None
+        return text and self._redact(text)
+
+
+def _named(run: Run | None) -> RunNamed | None:
+    return RunNamed(run.id, run.name, run.commit) if run else None

@@ -1,0 +1,56 @@
+"""What differs between the two runs, which is where the cause of a hold usually lies."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from opik_gate.chat import as_text
+from opik_gate.decision.figures import Side
+from opik_gate.reports.outline import one_line
+from opik_gate.secrets import HIDDEN, SECRET_NAME, redact
+from opik_gate.verifying.result import Difference
+
+_MOST_DIFFERENCES = 50
+_LONGEST_VALUE = 200
+
+
+def differences(baseline: Side, candidate: Side) -> list[Difference]:
+    """Models called, then prompt versions, then config keys."""
+    old, new = _settings(baseline), _settings(candidate)
+    names = sorted(old.keys() | new.keys(), key=lambda name: (name[0] == "config", name))
+    if not (("models", "called") in old and ("models", "called") in new):
+        names = [name for name in names if name[0] != "models"]  # one run logged no calls
+    return [
+        Difference(
+            kind, name, _shown(name, old.get((kind, name))), _shown(name, new.get((kind, name)))
+        )
+        for kind, name in [n for n in names if old.get(n) != new.get(n)][:_MOST_DIFFERENCES]
+    ]
+
+
+def _settings(side: Side) -> dict[tuple[str, str], Any]:
+    run = side.reading.run
+    settings: dict[tuple[str, str], Any] = {("prompt", n): v for n, v in run.prompts.items()}
+    calls = (trial.calls for trial in side.figures.trials)
+    if models := {model for trace in calls for model in trace.priced + trace.unpriced}:
+        settings["models", "called"] = ", ".join(sorted(models))
+    # The SDK copies each linked prompt's text into the config; its version says the same.
+    config = {
+        key: value for key, value in run.config.items() if key != "prompts" or not run.prompts
+    }
+    return settings | {("config", name): value for name, value in _flattened(config)}
+
+
+def _flattened(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _shown(name: str, value: Any) -> str | None:
+    if value is None:
+        return None
+    if SECRET_NAME.search(name.replace(".", "_").replace("-", "_")):
+        return HIDDEN
+    return one_line(redact(as_text(value)), _LONGEST_VALUE)

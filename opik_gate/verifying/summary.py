@@ -1,0 +1,70 @@
+"""A verdict in a line."""
+
+from opik_gate.decision.verdict import GATES
+from opik_gate.reports.outline import one_line
+from opik_gate.verifying.result import Counts, Criterion, Result
+from opik_gate.wording import counted
+
+
+def suite_name(result: Result) -> str:
+    return one_line(result.suite.name, 80) if result.suite else ""
+
+
+def headline(result: Result) -> str:
+    """Why the verdict is what it is, and what it leaves failing."""
+    if result.candidate and not result.baseline:
+        passed = sum(item.outcome == "passed" for item in result.new_items)
+        tally = f"{passed:,} of {counted(result.candidate.items, 'item')} passed"
+        first_run = result.status == "insufficient_evidence"
+        return f"first run, nothing to compare; {tally}" if first_run else tally
+    parts = [cause(result)]
+    if result.fixes:
+        parts.append(f"{len(result.fixes):,} fixed")
+    if result.candidate and result.failing_as_before:
+        parts.append(f"{result.failing_as_before:,} of {result.candidate.items:,} still failing")
+    return "; ".join(parts)
+
+
+def cause(result: Result) -> str:
+    """By the criteria's names, for a report that goes on to show them."""
+    if result.status == "hold":
+        return f"{', '.join(name for name in result.failed if name in GATES)} failed"
+    if result.status == "insufficient_evidence" and result.evidence:
+        return f"only {counted(result.evidence.items, 'compared item')}"
+    if result.status == "needs_review":
+        count = len(result.review_items)
+        return f"{counted(count, 'thing')} to review" if count else "the judge is not validated"
+    return "no gate failed" if result.status == "ship" else "no verdict"
+
+
+def why(result: Result) -> str:
+    """With its figures, for a table of many verdicts. It quotes nothing from a trace."""
+    if result.reason:
+        return result.reason.removesuffix(result.quote).strip()
+    if result.status == "hold":
+        failed = (row for row in result.criteria if not row.passed and row.name in GATES)
+        return "; ".join(map(_in_words, failed))
+    if result.status == "ship":
+        waived = sum(waiver.state == "active" for waiver in result.waivers)
+        return counted(waived, "waiver") if waived else ""
+    if result.status == "needs_review" and len(result.review_items) == 1:
+        [item] = result.review_items
+        about = "One item: " if item.dataset_item_id else ""
+        return about + item.why.removesuffix(item.quote).strip()
+    return cause(result)
+
+
+def failing(counts: Counts) -> str:
+    if not counts.failing:
+        return "none failing"
+    among_them = f"{counts.newly_failing:,} newly, {counts.failing_safety:,} safety"
+    return f"{counts.failing:,} failing ({among_them})"
+
+
+def _in_words(row: Criterion) -> str:
+    if row.name == "regressions":
+        return counted(row.observed, "regression")
+    if row.name == "safety":
+        return f"{counted(row.observed, 'safety item')} failing"
+    names = {"latency": "p90 latency", "cost": "mean cost", "subgroups": "subgroups:"}
+    return f"{names.get(row.name, row.name.replace('_', ' '))} {row.found}"

@@ -1,0 +1,1 @@
+"""Waive: its steps, and what its report says."""

@@ -1,0 +1,79 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from opik_gate.sandbox.seed import SeededSuite
+from tests.helpers import BIN, SAFETY, as_json, cli, write_policy
+
+MARKUP = '<img src="x" onerror="document.title=1">'
+
+
+@pytest.fixture
+def fleet(sandbox):
+    write_policy(suites={"untagged": {"run_tags": "main"}})
+    suites = {
+        n: SeededSuite(sandbox, n, [SAFETY] + [{}] * 11)
+        for n in ("fine", MARKUP, "untagged", "young")
+    }
+    for name in ("fine", MARKUP, "untagged"):
+        suites[name].run({5: "F"}, cost=0.00008), suites[name].run({5: "F"}, cost=0.00008)
+    first = suites[MARKUP].run({0: "F", 1: "F", 5: "F"}, cost=0.00008)
+    suites[MARKUP].run({0: "F", 1: "F", 5: "F"}, cost=0.00008)
+    suites[MARKUP].run(metadata={"git_branch": "fix"})
+    return sandbox.store.experiments[first].record["created_at"]
+
+
+def test_every_suites_state_worst_first_with_no_prefect_post_or_write(sandbox, fleet, webhook):
+    result = as_json("status")
+    assert [(r["suite"]["name"], r["status"], r["counts"]) for r in result["results"]] == [
+        ("untagged", "blocked", None),
+        (MARKUP, "hold", {"failing": 3, "newly_failing": 2, "failing_safety": 1}),
+        ("fine", "ship", {"failing": 1, "newly_failing": 0, "failing_safety": 0}),
+    ]
+    assert (result["results"][1]["since"][:19], result["listed"][0]["suite"]) == (
+        fleet[:19],
+        "young",
+    )
+    command = [sys.executable, "-X", "importtime", BIN / "opik-gate", "status"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert "3 failing (2 newly, 1 safety)" in " ".join(run.stdout.split())
+    assert not any(line.endswith(" prefect") for line in run.stderr.splitlines())
+    assert (sandbox.writes, webhook.messages) == (0, [])
+
+
+def test_since_goes_back_through_recorded_verdicts(sandbox, suite):
+    write_policy()
+    suite.run()
+    first = suite.run()
+    for _ in range(2):
+        as_json("verify", "suite", "--record"), suite.run()
+    created = sandbox.store.experiments[first].record["created_at"]
+    assert as_json("status")["results"][0]["since"][:19] == created[:19]
+
+
+def test_both_pages_fit_a_phone_go_dark_stand_alone_and_keep_markup_as_text(fleet, page):
+    fetched = []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.set_viewport_size({"width": 390, "height": 800})
+    for command in (["status"], ["history", MARKUP]):
+        Path("page.html").write_text(cli(*command, "--format", "html").stdout)
+        page.emulate_media(color_scheme="dark")
+        page.goto(Path("page.html").absolute().as_uri())
+        verdict = page.locator("td.hold").first.bounding_box()
+        assert 0 <= verdict["x"] < verdict["x"] + verdict["width"] <= 390
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 31)"
+        text = page.inner_text("body")
+        assert (MARKUP in text, page.locator("script, img").count()) == (True, 0)
+        assert "2 regressions; 1 safety item failing; pass rate 91.67% → 75%" in text
+    assert ("$0.00008" in text, page.locator("svg polyline").count()) == (True, 3)
+    assert "&row=" in page.locator(".grid .F a").first.get_attribute("href")
+    assert all(url.startswith("file:") for url in fetched)
+
+
+@pytest.mark.parametrize("command", [["status", "--policy", "gone.yaml"], ["history", "gone"]])
+def test_an_error_goes_to_the_terminal_and_not_into_the_page(command):
+    run = cli(*command, "--format", "html")
+    assert (run.exit_code, run.stdout, "BLOCKED" in run.stderr) == (5, "", True)
