@@ -19,7 +19,8 @@ demo: $(READY)
 	@$(BIN)/opik-gate demo
 
 test: $(READY)
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/python -m compileall -q opik_gate flows tasks deployments
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 test-live: $(READY)
 	OPIK_GATE_TEST_LIVE=1 $(BIN)/pytest -m contract $(ARGS)

@@ -10,19 +10,20 @@ from tempfile import TemporaryDirectory
 from opik_gate.deployments.local_server import local_server
 
 from benchmarks import commands, noise, verify
+from benchmarks.costly_opik import CostlyOpik
 from benchmarks.noisy_judge import noisy_judge
 from benchmarks.timing import Scoreboard
 from opik_gate.sandbox.environment import isolate
-from opik_gate.sandbox.server import Sandbox
 from opik_gate.sandbox.slack import WEBHOOK_PATH
 
 CASES = [verify.small, verify.large, verify.shapes, verify.huge]
-CASES += [commands.usage, commands.capture, commands.history, commands.run, commands.nightly]
+CASES += [commands.usage, commands.capture, commands.history, commands.status]
+CASES += [commands.run, commands.nightly]
 CASES += [noisy_judge, noise.confirming, noise.latency]
 
 gc.disable()  # the stand-in holds millions of records, and a collection would stall its replies
 board = Scoreboard()
-with TemporaryDirectory() as folder, chdir(folder), Sandbox(delay=0.02) as sandbox:
+with TemporaryDirectory() as folder, chdir(folder), CostlyOpik() as sandbox:
     isolate(sandbox.url, Path(folder))
     with local_server(0, Path(folder)) as prefect:
         prefect.wait()

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.timing import GATE, HERE, Scoreboard, in_turn, once, pause_for_prefect, set_policy
+from benchmarks.verify import with_history
 from opik_gate.sandbox.seed import SeededSuite, production_trace
 from opik_gate.sandbox.server import Sandbox
 
@@ -23,23 +24,49 @@ def capture(sandbox: Sandbox, board: Scoreboard) -> None:
         options = ["--suite", suite.name, "--expected-output", "right", "--format", "json"]
         return lambda: [*GATE, "capture", production_trace(sandbox, "q", "wrong"), *options]
 
-    few, many = in_turn(into(10), into(10_000), rounds=7)
+    few, many = in_turn(into(10), into(10_000), rounds=3)
     assert few.result["status"] == many.result["status"] == "captured"
     measured = f"{few.seconds:.2f} s and {many.seconds:.2f} s"
     met = abs(many.seconds / few.seconds - 1) <= 0.2
     board.add("capture into 10 and 10,000 items", measured, "within 20%", met)
 
+    sandbox.reset()
+    sandbox.model_seconds = 0.2
+    for number in range(100):
+        feedback = [{"name": "helpful", "value": 0, "reason": "It should say right"}]
+        production_trace(sandbox, f"q{number}", "wrong", name="answer", feedback_scores=feedback)
+    selection = ["--score", "helpful<1", "--project", "support-bot", "--format", "json"]
+    suites = (f"suite-{number}" for number in range(4))
+    [timing] = in_turn(lambda: [*GATE, "capture", *selection, "--suite", next(suites)])
+    sandbox.model_seconds = 0
+    assert [one["proof"] for one in timing.result["results"]] == ["fails_on_trace"] * 100
+    case = "capture 100 traces, with a model that takes 0.2 s"
+    board.add(case, f"{timing.seconds:.1f} s", "under 10 s", timing.seconds < 10)
+
 
 def history(sandbox: Sandbox, board: Scoreboard) -> None:
+    for runs, items, limit, seconds in ((30, 24, None, 3), (30, 24, 30, 3), (100, 500, None, 15)):
+        sandbox.reset()
+        set_policy()
+        sandbox.store.requests_a_minute = limit
+        with_history(SeededSuite(sandbox, items=items), runs - 1)
+        [timing] = in_turn(
+            [*GATE, "history", "suite", "--format", "json"], rounds=3 if runs < 100 else 1
+        )
+        assert len(timing.result["runs"]) == runs
+        case = f"history, {runs} runs of {items}" + (", 30 span reads a minute" if limit else "")
+        board.add(case, f"{timing.seconds:.1f} s", f"within {seconds} s", timing.seconds <= seconds)
+
+
+def status(sandbox: Sandbox, board: Scoreboard) -> None:
     sandbox.reset()
     set_policy()
-    suite = SeededSuite(sandbox, items=500)
-    for number in range(100):
-        suite.run({number % 7: "F"}, metadata={"git_sha": str(number // 10)})
-    [timing] = in_turn([*GATE, "history", "suite", "--format", "json"])
-    assert len(timing.result["runs"]) == 100
+    for number in range(50):
+        with_history(SeededSuite(sandbox, f"suite-{number}", 50, f"project-{number}"))
+    [timing] = in_turn([*GATE, "status", "--format", "json"], rounds=1)
+    assert [result["status"] for result in timing.result["results"]] == ["hold"] * 50
     board.add(
-        "history, 100 runs of 500", f"{timing.seconds:.1f} s", "under 15 s", timing.seconds < 15
+        "status, 50 suites of 50", f"{timing.seconds:.1f} s", "within 30 s", timing.seconds <= 30
     )
 
 
@@ -52,13 +79,20 @@ def run(sandbox: Sandbox, board: Scoreboard) -> None:
         sandbox.reset()
         set_policy(latency_p90_max_increase="off")
         SeededSuite(sandbox, items=items)
-        theirs, gated = in_turn(sdk, ours, rounds=3 if items < 100 else 1)
+        sandbox.model_seconds = 0.2
+        theirs, gated = in_turn(sdk, ours, rounds=1)
+        sandbox.model_seconds = 0
         assert (theirs.result, gated.result["status"]) == (1, "ship"), gated.output[:2000]
         extra = gated.seconds - theirs.seconds
         measured = (
             f"{gated.seconds:.1f} s; `run_tests` alone {theirs.seconds:.1f} s: {extra:+.1f} s"
         )
-        board.add(f"run, {items:,} items that take 0.2 s", measured, "at most +3 s", extra <= 3)
+        board.add(
+            f"run, {items:,} items, with calls that take 0.2 s",
+            measured,
+            "at most +3 s",
+            extra <= 3,
+        )
 
 
 def nightly(sandbox: Sandbox, board: Scoreboard) -> None:
@@ -76,6 +110,6 @@ def nightly(sandbox: Sandbox, board: Scoreboard) -> None:
             statuses
         )
         assert timing.result["slack"] == "sent"
-        case = f"nightly, {count} suites of 50 × 3" + ", 30 span reads a minute" * bool(limit)
+        case = f"nightly, {count} suites of 50 × 3" + (", 30 span reads a minute" if limit else "")
         measured = f"{timing.seconds:.1f} s, none blocked"
         board.add(case, measured, f"within {seconds} s", timing.seconds <= seconds)

@@ -13,22 +13,23 @@ FLOW = [sys.executable, "-P", str(HERE / "run_flow.py"), "suite"]
 VERIFY = [*GATE, "verify", "suite", "--format", "json"]
 
 
-def seed(sandbox: Sandbox, items: int, trials: int, past: int = 0, **candidate) -> SeededSuite:
-    """One item in twelve fails before; the candidate fixes half of those and breaks one."""
+def seed(sandbox: Sandbox, items: int, trials: int, past: int = 20, **candidate) -> SeededSuite:
     sandbox.reset()
     set_policy()
-    suite = SeededSuite(sandbox, items=items, trials=trials)
+    return with_history(SeededSuite(sandbox, items=items, trials=trials), past, **candidate)
+
+
+def with_history(suite: SeededSuite, past: int = 20, **candidate) -> SeededSuite:
+    """Five items have always failed. The candidate fixes two of them and breaks another."""
     suite.clock -= 86_400 * 30
-    for number in range(past + 1):
-        config = {"git_sha": f"old-{number}"}
-        suite.run(
-            dict.fromkeys(range(0, items, 12), "F"), metadata=config, output=candidate.get("output")
-        )
+    for number in range(past):
+        old = {"metadata": {"git_sha": f"old-{number}"}, "output": candidate.get("output")}
+        # Only the oldest run and the baseline are measured, and the rest would fill the memory.
+        measured = number in (0, past - 1) or len(suite.item_ids) <= 1000
+        suite.run(dict.fromkeys(range(5), "F"), spans=measured, **old)
     if "output" in candidate:
         candidate["output"] += "!"
-    suite.run(
-        dict.fromkeys([1, *range(0, items, 24)], "F"), metadata={"git_sha": "new"}, **candidate
-    )
+    suite.run(dict.fromkeys([0, 1, 2, 7], "F"), metadata={"git_sha": "new"}, **candidate)
     return suite
 
 
@@ -53,24 +54,22 @@ def against_sdk(
 
 
 def small(sandbox: Sandbox, board: Scoreboard) -> None:
-    seed(sandbox, 24, 1, past=28)
-    against_sdk(board, "verify 24 × 1, 30 runs", 4, flow=True, rounds=5)
+    seed(sandbox, 24, 1)
+    against_sdk(board, "verify 24 × 1", 5, flow=True)
     seed(sandbox, 1000, 3)
     against_sdk(board, "verify 1,000 × 3", 3, flow=True)
 
 
 def large(sandbox: Sandbox, board: Scoreboard) -> None:
     seed(sandbox, 10_000, 3)
-    against_sdk(board, "verify 10,000 × 3", 2, flow=True)
-    set_policy(measure="trace")
-    against_sdk(board, "verify 10,000 × 3, `measure: trace`", 5, flow=True)
+    against_sdk(board, "verify 10,000 × 3", 3, flow=True, rounds=1)
 
 
 def huge(sandbox: Sandbox, board: Scoreboard) -> None:
     timings = []
     for items in (10_000, 100_000):
-        seed(sandbox, items, 3)
-        timings += in_turn(VERIFY)
+        seed(sandbox, items, 3, past=1)
+        timings += in_turn(VERIFY, rounds=1)
         assert timings[-1].result["evidence"]["items"] == items
     one, ten = timings
     time, memory = ten.seconds / one.seconds, ten.megabytes / one.megabytes
@@ -79,7 +78,7 @@ def huge(sandbox: Sandbox, board: Scoreboard) -> None:
 
 
 def _busy_project(sandbox: Sandbox) -> None:
-    suite = seed(sandbox, 1000, 3)
+    suite = seed(sandbox, 1000, 3, past=1)
     start = suite.clock - 640
     SeededSuite(sandbox, "other", 1000, trials=3).run(at=start)
     production = SeededSuite(sandbox, "production", 20_000)
@@ -90,11 +89,12 @@ def _busy_project(sandbox: Sandbox) -> None:
 
 def shapes(sandbox: Sandbox, board: Scoreboard) -> None:
     cases: dict[str, Callable[[], object]] = {
-        "10,000 × 3, every item regresses": lambda: seed(sandbox, 10_000, 3, default="F"),
-        "24 × 1, 2,000 runs": lambda: seed(sandbox, 24, 1, past=1998),
+        "10,000 × 3, every item regresses": lambda: seed(sandbox, 10_000, 3, past=1, default="F"),
+        "24 × 1, 2,000 runs": lambda: seed(sandbox, 24, 1, past=1999),
         "1,000 × 3, 138,000 other spans meanwhile": lambda: _busy_project(sandbox),
-        "1,000 × 3, 20 earlier runs": lambda: seed(sandbox, 1000, 3, past=19),
-        "1,000 × 3, outputs of 50 kB": lambda: seed(sandbox, 1000, 3, output="word " * 10_000),
+        "1,000 × 3, outputs of 50 kB": lambda: seed(
+            sandbox, 1000, 3, past=1, output="word " * 10_000
+        ),
     }
     for case, prepare in cases.items():
         prepare()

@@ -13,6 +13,7 @@ from threading import Event, Thread
 import httpx
 
 from opik_gate.errors import Blocked
+from opik_gate.secrets import redact
 
 _START_SECONDS = 180
 _GRACE_SECONDS = 5
@@ -65,7 +66,10 @@ class LocalServer:
                     if http.get(f"{self.api_url}/health").is_success:
                         return
                 time.sleep(0.1)
-        raise Blocked("The local Prefect server did not start.", f"Read {self._log}.")
+        last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise Blocked(
+            "The local Prefect server did not start.", f"Read {self._log}.", redact(last_words)
+        )
 
     def if_it_dies(self, react: Callable[[Path], None]) -> None:
         """`react` is given the server's log."""

@@ -17,6 +17,8 @@ from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
 from prefect.settings import (
+    PREFECT_API_URL,
+    PREFECT_UI_URL,
     get_current_settings,
     temporary_settings,
 )
@@ -51,11 +53,11 @@ def serve(
             server.wait()
             server.if_it_dies(_stop_too)
             stack.enter_context(
-                temporary_settings({"api.url": server.api_url, "ui_url": server.url})
+                temporary_settings({PREFECT_API_URL: server.api_url, PREFECT_UI_URL: server.url})
             )
         # Prefect derives its links from the API's address, password and all, and logs them.
         ui_url = redact(get_current_settings().ui_url or "")
-        stack.enter_context(temporary_settings({"ui_url": ui_url}))
+        stack.enter_context(temporary_settings({PREFECT_UI_URL: ui_url}))
         _refuse_a_broken_set_up(str(path or ""))
         for deployment in served:
             _delete_replaced(deployment)

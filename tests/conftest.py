@@ -3,11 +3,13 @@
 import os
 import re
 import shutil
+import ssl
 import tempfile
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
+import trustme
 from hypothesis import HealthCheck, settings
 
 from opik_gate.sandbox.environment import isolate
@@ -24,7 +26,10 @@ SANDBOX = Sandbox().__enter__()
 isolate(SANDBOX.url, HOME)
 os.environ.update(OPIK_GATE_RETRY_SECONDS="0.01", PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL")
 os.environ.update({k: v for k, v in USERS_ENVIRONMENT.items() if k.startswith("OPIK_GATE_TEST")})
-if LIVE:
+if not LIVE:  # each HTTP client would spend 40 ms on loading the system's certificates
+    os.environ["SSL_CERT_FILE"] = str(HOME / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(HOME / "ca.pem")
+else:
     del os.environ["OPIK_URL_OVERRIDE"], os.environ["OPIK_CONFIG_PATH"]
     del os.environ["NO_PROXY"]
     os.environ.update(
@@ -45,6 +50,10 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     if LIVE:  # any other test would write to the user's Opik outside a throwaway project
         items[:] = [item for item in items if item.get_closest_marker("contract")]
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    if not os.environ.get("CI"):
+        for item in slow:
+            item.add_marker(pytest.mark.skip(reason="it starts its own servers; set CI=true"))
 
 
 def pytest_unconfigure():
@@ -105,10 +114,6 @@ def webhook(sandbox, monkeypatch):
 @pytest.fixture
 def untrusted_url():
     """A stand-in behind a certificate that no known authority has signed."""
-    import ssl
-
-    import trustme
-
     context, server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), Sandbox()
     trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
     server.socket = context.wrap_socket(server.socket, server_side=True)
@@ -132,10 +137,10 @@ def prefect_server():
 @pytest.fixture
 def prefect(prefect_server, monkeypatch):
     from prefect import get_client
-    from prefect.settings import temporary_settings
+    from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
 
     monkeypatch.setenv("PREFECT_API_URL", prefect_server.api_url)
-    addresses = {"api.url": prefect_server.api_url, "ui_url": prefect_server.url}
+    addresses = {PREFECT_API_URL: prefect_server.api_url, PREFECT_UI_URL: prefect_server.url}
     with temporary_settings(addresses), get_client(sync_client=True) as client:
         yield client
 

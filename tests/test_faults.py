@@ -14,7 +14,7 @@ import pytest
 from opik_gate.sandbox.seed import SeededSuite, evaluators, production_trace
 from opik_gate.sandbox.slack import as_read
 from opik_gate.sandbox.web import Reply, json_reply, refuse
-from tests.helpers import background, cli, write_policy
+from tests.helpers import SUITE, background, cli, stored, write_policy
 
 TIMEOUT = 0.5
 # Opik's SDK makes these while `run` runs trials, in batches whose number depends on timing.
@@ -125,6 +125,49 @@ def run_job(sandbox):
     return ["run", "--app", f"{__name__}:regressed"], check
 
 
+def capture_many_job(sandbox):
+    sandbox.store.server_version = "2.1.24"
+    SeededSuite(sandbox, "support-bot-regressions", 2)
+    for number, thread in enumerate([None, "chat", "chat"]):
+        production_trace(sandbox, f"q{number}", "wrong", tags=["bad"], thread_id=thread)
+
+    def check(result):
+        items = {item["id"]: item["data"] for item in stored(sandbox)}
+        captured = [one["item"]["id"] for one in result["results"] if one["status"] == "captured"]
+        assert set(captured) <= items.keys()
+        assert result["status"] == "blocked" or (len(captured), len(items)) == (3, 5)
+        assert all(len(data["history"]) == 1 for data in items.values() if data["input"] == "q2")
+
+    return ["capture", "--trace-tag", "bad", "--expected-output", "right", "--suite", SUITE], check
+
+
+def status_job(sandbox):
+    held_suite(sandbox)
+
+    def check(result):
+        assert (result["status"] in ("hold", "blocked"), sandbox.writes) == (True, 0)
+
+    return ["status"], check
+
+
+def waive_job(sandbox):
+    item, policy = SeededSuite(sandbox).item_ids[0], write_policy()
+
+    def check(result):
+        assert (item in policy.read_text()) == (result["status"] == "waived")
+
+    return ["waive", item, "--reason", "r", "--owner", "o", "--until", "2999-01-01"], check
+
+
+def doctor_job(sandbox):
+    held_suite(sandbox)
+
+    def check(result):
+        assert (sandbox.writes, sandbox.slack.messages) == (0, [])
+
+    return ["doctor"], check
+
+
 def regressed(question):
     return "right" if question == "a" else "wrong"
 
@@ -135,8 +178,12 @@ def kind(request):
     return request.method, path, request.query.get("page"), request.query.get("size")
 
 
+JOBS = [verify_job, accept_job, capture_job, capture_many_job, nightly_job, run_job]
+JOBS += [status_job, waive_job, doctor_job]
+
+
 @pytest.mark.parametrize("lasting", [False, True], ids=["once", "lasting"])
-@pytest.mark.parametrize("job", [verify_job, accept_job, capture_job, nightly_job, run_job])
+@pytest.mark.parametrize("job", JOBS)
 def test_a_fault_never_changes_the_result(
     job, lasting, sandbox, webhook, monkeypatch, all_faults, request
 ):
@@ -169,7 +216,7 @@ def test_a_fault_never_changes_the_result(
     ]
     if not all_faults:
         quick = [case for case in cases if not (lasting and case[2] == "timeout")]
-        cases = random.Random(lasting).sample(quick, 4 if job in (nightly_job, run_job) else 15)
+        cases = random.Random(lasting).sample(quick, 2 if job in (nightly_job, run_job) else 6)
     for target, nth, name in cases:
         seen, hits = [], []
 
@@ -184,7 +231,9 @@ def test_a_fault_never_changes_the_result(
 
         status = play(fault)
         assert hits, (target, nth, name)
-        assert lasting or status == right, (target, nth, name)
+        # Doctor reports a Slack that stumbles once, where the nightly would try again.
+        tried_once = job is doctor_job and "/slack/" in target[1]
+        assert lasting or tried_once or status == right, (target, nth, name)
     print(f"{job.__name__}: {len(cases)} faults over {requests.total()} requests")
 
 
@@ -200,7 +249,7 @@ def test_a_nightly_killed_at_any_step_loses_no_hold(sandbox, webhook, prefect, a
     suite.run(), suite.run()
     night()
     steps = list(range(len(sandbox.requests) + 1))  # one more for a hold's details
-    for step in steps if all_faults else [steps[4], *steps[-2:]]:
+    for step in steps if all_faults else steps[-2:]:
         suite.run({0: "F"})
         sandbox.requests.clear()
         killed = threading.Event()

@@ -36,12 +36,13 @@ def follow_the_readme(venv, sandbox):
     return [*codes, subprocess.run(steps[-1], shell=True, env=env).returncode]
 
 
-@pytest.mark.skipif(
-    not os.environ.get("CI"), reason="installing needs a package index; set CI=true"
-)
-def test_the_wheel_works_outside_the_checkout_beside_a_users_own_modules(
-    sandbox, tmp_path, users_environment
+@pytest.mark.slow
+def test_the_wheel_works_on_the_lowest_versions_beside_a_users_own_modules(
+    sandbox, tmp_path, users_environment, monkeypatch
 ):
+    # Python compiles only the modules that get used, which is far quicker than compiling them all.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
     def run(*command, **options):
         return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
 
@@ -51,16 +52,9 @@ def test_the_wheel_works_outside_the_checkout_beside_a_users_own_modules(
     run(*uv, "build", "--wheel", "--python", sys.executable, source, env=users_environment)
     run(*uv, "venv", "--python", sys.executable, venv)
     [wheel] = source.glob("dist/*.whl")
-    install = [
-        "pip",
-        "install",
-        "--compile-bytecode",
-        "--python",
-        venv,
-        "-c",
-        ROOT / "constraints.txt",
-    ]
-    run(*uv, *install, wheel, env=users_environment)
+    lowest = ["--resolution", "lowest-direct", "-c", ROOT / "constraints-lowest.txt"]
+    install = ["pip", "install", "--python", venv, *lowest, "-r", source / "pyproject.toml", wheel]
+    run(*uv, *install, env=users_environment)
 
     def files(folder):
         found = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
@@ -83,14 +77,7 @@ def test_the_wheel_works_outside_the_checkout_beside_a_users_own_modules(
     suite.run(), suite.run()
     Path("opik-release-policy.yaml").write_text("judge_validated: true")
     assert run(venv / "bin/opik-gate", "verify", "suite").startswith(" SHIP ")
-    assert " SHIP " in run(venv / "bin/opik-gate", "demo")
-    with background(
-        venv / "bin/opik-gate",
-        "serve",
-        "--port",
-        0,
-        env=os.environ | {"PREFECT_HOME": str(tmp_path / "home")},
-    ):
+    with background(venv / "bin/opik-gate", "demo", "--serve"):
         ui = until(
             lambda: re.search(r"Prefect UI: (\S+)/deployments", Path("process.log").read_text())
         )[1]
@@ -99,7 +86,7 @@ def test_the_wheel_works_outside_the_checkout_beside_a_users_own_modules(
         )
         # A server on SQLite answers 503 while it is busy.
         start = f"{ui}/api/deployments/{found}/create_flow_run"
-        body = {"parameters": {"suite": "suite"}}
+        body = {"parameters": {"suite": "support-bot-regressions"}}
         run_id = until(lambda: httpx.post(start, json=body).json().get("id"))
         state = f"{ui}/api/flow_runs/{run_id}"
         assert until(lambda: httpx.get(state).json().get("state_name") == "Ship")

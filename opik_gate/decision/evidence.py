@@ -32,6 +32,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     baseline: Side
     candidate: Side
     yardsticks: list[Side] = []
+    last_good: Side | None = None  # where a regression last passed, if before the baseline
     pasts: dict[str, Past] = {}  # of the failing items
     passed_under_other_judge: frozenset[str] = frozenset()
     failed_in_own_code: dict[str, Showing] = {}
@@ -60,6 +61,7 @@ def gather(choice: Choice, policy: Policy, source: Source) -> Evidence:
         baseline=Side(baseline, old_figures, old_judge),
         candidate=Side(candidate, new_figures, new_judge),
         yardsticks=yardsticks(choice, new_figures, policy, source),
+        last_good=_last_good(pasts, choice, new_figures.measure, policy, source),
         pasts=pasts,
         passed_under_other_judge=_other_judge(pasts, choice, new_judge, source),
         failed_in_own_code=failed_in_own_code,
@@ -113,6 +115,19 @@ def _lacks_spans(reading: Reading, spans: Spans) -> str | None:
         f"Opik lacks spans of {len(short):,} of the {len(reading.trials):,} trials of "
         f"{reading.run.label}, such as trace {min(short)}: they were deleted, or never arrived."
     )
+
+
+def _last_good(
+    pasts: dict[str, Past], choice: Choice, measure: Measure, policy: Policy, source: Source
+) -> Side | None:
+    """After a second push, the change that broke an item lies before the baseline."""
+    passes = [past.last_pass for _, past in sorted(pasts.items()) if past.last_pass]
+    if not passes or any(showing.run.order >= choice.baseline.order for showing in passes):
+        return None
+    newest = max(passes, key=lambda showing: showing.run.order)
+    reading = Reading(newest.run, {newest.item.id: newest.item})
+    [spans] = source.spans([reading], insist=False) if needs_spans(policy) else [{}]
+    return Side(reading, figures_of(reading, spans, measure))
 
 
 def _other_judge(

@@ -15,7 +15,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 
 from opik_gate.errors import Blocked, Outage, certificate_refused, worth_retrying
 from opik_gate.opik_api.links import Links
-from opik_gate.opik_api.sdk import OpikConfig, httpx_client, url_helpers
+from opik_gate.opik_api.sdk import OpikConfig, httpx_client
 from opik_gate.secrets import redact
 
 T = TypeVar("T")
@@ -61,14 +61,14 @@ def rereading(work: Callable[[], T]) -> T:
 class Opik:
     def __init__(self, config: OpikConfig) -> None:
         self._key = (config.api_key or "").strip() or None
-        self._base = url_helpers.ensure_ending_slash(config.url_override.strip())
+        self._base = config.url_override.strip().rstrip("/") + "/"
         self._timeout = float(os.environ.get("OPIK_GATE_TIMEOUT") or 60)
         self._http = httpx_client.get(
             config.workspace, self._key, config.check_tls_certificate, False
         )
         self.url = redact(self._base)
         self.default_project = config.project_name
-        ui = os.environ.get("OPIK_GATE_UI_URL", "").strip() or url_helpers.get_ui_url(self.url)
+        ui = os.environ.get("OPIK_GATE_UI_URL", "").strip() or self.url.removesuffix("/api/")
         self._ui = ui.rstrip("/")
         self.link_to(config.workspace)
 

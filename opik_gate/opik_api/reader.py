@@ -78,7 +78,9 @@ class SuiteReader:
 
     def spans(self, readings: Sequence[Reading], insist: bool) -> list[Spans]:
         def of_run(reading: Reading) -> Spans:
-            key = reading.run.id, len(reading.items)  # a sample's spans are not the whole run's
+            whole = reading.run.id, len(self.readings.get(reading.run.id, reading).items)
+            # The whole run's spans will do for a sample, but not the reverse.
+            key = whole if whole in self._spans else (reading.run.id, len(reading.items))
             if key not in self._spans:
                 self._spans[key] = spans.read_trial_spans(self._opik, reading)
             if insist:

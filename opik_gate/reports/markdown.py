@@ -57,7 +57,7 @@ def _row(line: Line) -> list[str]:
 def _section(section: Section) -> list[str]:
     items = [*map(_entry, section.entries), section.more]
     listed = "\n".join(f"- {item}" for item in items if item)
-    return [f"### {section.heading}", escape(section.lead), listed]
+    return [f"### {escape(section.heading)}", escape(section.lead), listed]
 
 
 def _entry(entry: Entry) -> str:

@@ -22,7 +22,7 @@ from opik_gate.decision.items import TrialOutcome, trial_outcome
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import TRY_AGAIN
-from opik_gate.opik_api.sdk import DatasetItem, ErrorTolerance, EvaluationEngine
+from opik_gate.opik_api.sdk import DatasetItem, new_engine
 from opik_gate.opik_api.trials import REPEAT_KEY
 from opik_gate.running.call import Call
 from opik_gate.secrets import redact
@@ -51,9 +51,7 @@ class Engine:
     ) -> None:
         self._tests, self._judge, self._workers = tests, judge, workers
         self._client = _client(project)
-        self._engine = EvaluationEngine(
-            self._client, project, 1, 0, "experiment", ErrorTolerance.METRIC_ERRORS
-        )
+        self._engine = new_engine(self._client, project)
         self._crashes: set[str] = set()
         self.made: list[MadeTrial] = []
 

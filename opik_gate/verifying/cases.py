@@ -48,8 +48,8 @@ class Cases:
             trace_url=self._links.trace(run.project_id, trial.trace_id),
             safety=pair.safety,
             flaky=pair.flaky,
-            last_passed=_named(last_pass.run if last_pass else None),
-            failing_since=_named(pair.past.failing_since),
+            last_passed=run_named(last_pass.run if last_pass else None),
+            failing_since=run_named(pair.past.failing_since),
         )
 
     def with_outcome(self, pair: Pair) -> CaseOutcome:
@@ -60,5 +60,5 @@ class Cases:
         return text and self._redact(text)
 
 
-def _named(run: Run | None) -> RunNamed | None:
+def run_named(run: Run | None) -> RunNamed | None:
     return RunNamed(run.id, run.name, run.commit) if run else None

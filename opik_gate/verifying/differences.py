@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from opik_gate.chat import as_text
 from opik_gate.decision.figures import Side
 from opik_gate.reports.outline import one_line
@@ -15,7 +17,8 @@ _LONGEST_VALUE = 200
 
 def differences(baseline: Side, candidate: Side) -> list[Difference]:
     """Models called, then prompt versions, then config keys."""
-    old, new = _settings(baseline), _settings(candidate)
+    same_items = replace(candidate, figures=candidate.figures.shared_with(baseline.figures))
+    old, new = _settings(baseline), _settings(same_items)
     names = sorted(old.keys() | new.keys(), key=lambda name: (name[0] == "config", name))
     if not (("models", "called") in old and ("models", "called") in new):
         names = [name for name in names if name[0] != "models"]  # one run logged no calls

@@ -19,7 +19,7 @@ from opik_gate.policy.load import LoadedPolicy
 from opik_gate.policy.model import Waiver
 from opik_gate.reports.outline import one_line
 from opik_gate.verifying import result as r
-from opik_gate.verifying.cases import Cases
+from opik_gate.verifying.cases import Cases, run_named
 from opik_gate.verifying.differences import differences
 from opik_gate.verifying.next_step import next_step, ways_out
 from opik_gate.wording import sentences
@@ -44,6 +44,7 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
     errors, retried = c.evidence.errors, c.evidence.failed_in_own_code
     cases = Cases(links, choice.baseline, choice.candidate, errors, retried)
     waivers = [w for w in c.policy.waivers if w.item in c.candidate.reading.items]
+    earlier = c.evidence.last_good or c.baseline
     result = r.Result(
         status=verdict.status,
         policy=policy_used(policy),
@@ -53,7 +54,8 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
         candidate=_summary(c.candidate.reading, after, links),
         since=verdict.since,
         counts=_counts(c),
-        differences=differences(c.baseline, c.candidate),
+        differences=differences(earlier, c.candidate),
+        differences_since=run_named(earlier.reading.run),
         criteria=[_criterion(name, row) for name, row in verdict.rows.items()],
         passed_gate=verdict.passed_gate,
         failures_known=verdict.failures_known,

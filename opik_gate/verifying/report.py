@@ -83,12 +83,13 @@ def _facts(result: Result, case_text: bool) -> list[str]:
 
 def _sections(result: Result, case_text: bool) -> list[Section]:
     case = partial(_case, case_text=case_text)
+    since = one_line(result.differences_since.name, 60) if result.differences_since else ""
     judge_sample = result.judge_sample if result.status == "needs_review" else []
     return [
         *_regressions(result.regressions, case_text),
         *sections(
             ("Must pass, and did not", result.must_pass_failures, case),
-            ("What differs between the runs", result.differences, _difference),
+            (f"What changed since {since}", result.differences, _difference),
             ("To review", result.review_items, partial(_review_item, case_text=case_text)),
             ("Check these decisions of the judge", judge_sample, case),
             ("Flaky", [] if isinstance(result.flaky, str) else result.flaky, _flaky),

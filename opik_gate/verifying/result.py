@@ -142,6 +142,7 @@ class Result(Struct, kw_only=True):
     since: datetime | None = None
     counts: Counts | None = None
     differences: list[Difference] = []
+    differences_since: RunNamed | None = None
     criteria: list[Criterion] = []
     passed_gate: bool = False
     regressions: list[Case] = []

@@ -206,7 +206,7 @@ def test_the_model_is_the_one_named_else_the_policys_else_the_sdks(sandbox, trac
         return [r.body["model"] for r in sandbox.requests if "completions" in r.path][-1]
 
     assert model() == "gpt-5-nano"
-    write_policy(suites={SUITE: {"judge_model": "gpt-5.4-mini"}})
+    write_policy(suites={SUITE: {"judge_model": "openai/gpt-5.4-mini"}})
     assert (model(), model("--model", "gpt-4.1")) == ("gpt-5.4-mini", "gpt-4.1")
 
 

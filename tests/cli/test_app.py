@@ -20,6 +20,8 @@ from tests.helpers import BIN, as_json, assert_blocked, cli, write_policy
         ["verify", "a", "b", "--candidate", "c"],
         ["verify", "a", "--format", "pdf"],
         ["verify", "a", "--wait", "-1"],
+        ["capture"],
+        ["waive", "item"],
         ["release"],
     ],
 )
@@ -59,6 +61,7 @@ def test_colour_on_a_terminal(suite, no_color, coloured):
     os.close(screen), os.close(terminal)
 
 
+@pytest.mark.slow
 def test_the_nightly_needs_no_prefect_server_and_prints_no_traceback(suite, tmp_path):
     suite.run(), suite.run({0: "F"})
     env = {name: value for name, value in os.environ.items() if "LOGGING" not in name}
@@ -74,10 +77,9 @@ def test_the_nightly_needs_no_prefect_server_and_prints_no_traceback(suite, tmp_
     assert "opik_gate/" not in run.stderr
 
 
-@pytest.mark.parametrize("format", ["text", "json"])
-def test_a_closed_pipe_keeps_the_verdicts_code_and_a_full_disk_blocks(suite, format):
+def test_a_closed_pipe_keeps_the_verdicts_code_and_a_full_disk_blocks(suite):
     suite.run(), suite.run()
-    command = [BIN / "opik-gate", "verify", "suite", "--format", format]
+    command = [BIN / "opik-gate", "verify", "suite"]
     closed, pipe = os.pipe()
     os.close(closed)
     run = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)

@@ -2,13 +2,14 @@
 
 import os
 import re
+import signal
 import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
 import pytest
-from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.filters import FlowRunFilter, LogFilter
 
 from opik_gate.sandbox.slack import as_read
 from tests.helpers import BIN, ROOT, as_json, assert_blocked, background, cli, until, write_policy
@@ -40,6 +41,18 @@ def digests(webhook):
     return [as_read(message) for message in webhook.messages if "Nightly" in message["text"]]
 
 
+def server_of(serve):
+    children = Path(f"/proc/{serve.pid}/task/{serve.pid}/children").read_text().split()
+    return next(
+        (int(pid) for pid in children if b"server" in Path(f"/proc/{pid}/cmdline").read_bytes()),
+        None,
+    )
+
+
+def logs_of(prefect, run):
+    return [log.message for log in prefect.read_logs(LogFilter(flow_run_id={"any_": [run.id]}))]
+
+
 def prefect_command(*args):
     subprocess.run([BIN / "prefect", "--no-prompt", *args], check=True, capture_output=True)
 
@@ -50,15 +63,18 @@ def test_prefect_yaml_is_the_list_of_deployments():
     assert "record: false" in cli("prefect-yaml", "--no-record").stdout
 
 
+@pytest.mark.slow
 def test_serve_starts_its_own_server_and_the_schedule_survives_a_restart(
     sandbox, held, webhook, tmp_path
 ):
     env = os.environ | {"PREFECT_HOME": str(tmp_path / "home")}
     for log, change in (("first.log", "NEW"), ("second.log", "no new run")):
         webhook.messages.clear()
-        with background("opik-gate", "serve", "--cron", OFTEN, "--port", 0, env=env, log=log):
+        with background(
+            "opik-gate", "serve", "--cron", OFTEN, "--port", 0, env=env, log=log
+        ) as serve:
             digest = until(lambda: digests(webhook))[0]
-            assert "latency failed" in digest
+            assert "hold · " in digest and "p90 latency" in digest
             assert change in digest
             ui = re.search(r"Prefect UI: (http://127\.0\.0\.1:\d+)", Path(log).read_text())[1]
             foreign = httpx.get(f"{ui}/api/health", headers={"Origin": "http://site.example"})
@@ -69,11 +85,15 @@ def test_serve_starts_its_own_server_and_the_schedule_survives_a_restart(
                 return all(run["state_type"] not in ("RUNNING", "PENDING") for run in runs)
 
             until(settled)
+            if log == "second.log":  # it must not run on without its server
+                os.kill(server_of(serve), signal.SIGKILL)
+                assert serve.wait(60) == 5
         assert sandbox.writes == 1  # the verdict, recorded once
         with pytest.raises(httpx.ConnectError):
             httpx.get(ui)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_deployments_left")
 def test_a_worker_runs_the_schedule_and_switching_leaves_one(held, webhook, prefect, tmp_path):
     def nightly():
@@ -95,7 +115,7 @@ def test_a_worker_runs_the_schedule_and_switching_leaves_one(held, webhook, pref
     (tmp_path / "elsewhere").mkdir()
     worker = ("prefect", "worker", "start", "--pool", "opik-gate", "--type", "process")
     with background(*worker, cwd="elsewhere"):
-        assert "latency failed" in until(lambda: digests(webhook))[0]
+        assert "p90 latency" in until(lambda: digests(webhook))[0]
         held.rename("moved.yaml")
         assert until(lambda: [d for d in digests(webhook) if "will not assume defaults" in d])
     assert nightly() == ("opik-gate", [OFTEN])
@@ -135,7 +155,7 @@ def test_late_runs_collapse_into_one(held, webhook, prefect):
     from prefect.flow_engine import run_flow
 
     names = [run_flow(nightly, run, return_type="state").name for run in until(due)]
-    assert (names, len(digests(webhook))) == (["Hold", "Skipped", "Skipped"], 1)
+    assert (names, len(digests(webhook))) == (["Reported", "Skipped", "Skipped"], 1)
 
 
 @pytest.mark.usefixtures("no_deployments_left")
@@ -153,7 +173,12 @@ def test_a_person_runs_verify_from_the_prefect_ui(held, prefect, prefect_server,
             deployment_id={"any_": [deployment.id]}, state={"name": {"any_": ["Hold"]}}
         )
         [run] = until(lambda: prefect.read_flow_runs(flow_run_filter=of_deployment))
+        until(lambda: any("Finished in state" in log for log in logs_of(prefect, run)))
     assert "pl4nted" not in Path("process.log").read_text()
+    said = " ".join([*logs_of(prefect, run), Path("process.log").read_text()])
+    assert "HOLD: suite v1: latency failed. Next: Look at why" in said
+    assert not re.search("Traceback|unexpected exception", said)
+    assert "Args:" not in deployment.description
     page.goto(f"{prefect_server.url}/runs/flow-run/{run.id}")
     page.get_by_role("tab", name="Artifacts").click()
     page.get_by_text("HOLD: suite v1: latency failed").first.click()
@@ -166,7 +191,23 @@ def test_a_wrong_schedule_port_or_server_is_a_clear_error(sandbox):
     assert "is not a schedule" in cli("serve", "--cron", "nightly").stdout
     assert "is not a schedule" in cli("serve", "--timezone", "Mars/Olympus").stdout
     assert "--port" in cli("serve", "--port", sandbox.server_port).stdout
-    from prefect.settings import temporary_settings
+    from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    with temporary_settings({"api.url": f"{sandbox.url}/not-prefect", "client.max_retries": 0}):
+    with temporary_settings({PREFECT_API_URL: f"{sandbox.url}/not-prefect"}):
         assert_blocked(as_json("nightly"), "Prefect is unreachable", "PREFECT_API_URL")
+
+
+def test_serve_takes_its_server_along_when_it_is_stopped_while_starting(tmp_path):
+    env = os.environ | {"PREFECT_HOME": str(tmp_path / "home")}
+    with background("opik-gate", "serve", "--port", 0, env=env) as serve:
+        server = until(lambda: server_of(serve))
+        serve.terminate()
+        serve.wait(60)
+        assert not Path(f"/proc/{server}").exists()
+
+
+@pytest.mark.parametrize("wrong", ["OPIK_URL_OVERRIDE", "SLACK_WEBHOOK_URL"])
+def test_serve_refuses_to_start_with_a_wrong_address(sandbox, prefect, wrong):
+    run = cli("serve", **{wrong: f"{sandbox.url}/slack/wrong"})
+    assert (run.exit_code, prefect.read_deployments()) == (5, [])
+    assert f"{wrong.split('_')[0].title()}: " in run.stdout

@@ -4,7 +4,7 @@ from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL
 from tests.helpers import as_json, cli, write_policy
 
 cases = pytest.mark.parametrize
-JUDGE = {"judge_model": "gpt-5.4-mini"}
+JUDGE = {"judge_model": "openai/gpt-5.4-mini"}
 
 
 @pytest.fixture
@@ -77,9 +77,9 @@ def test_an_old_opik(sandbox, healthy, version, state):
 
 
 def test_a_broken_policy_and_a_dead_prefect_are_both_named(sandbox, healthy):
-    from prefect.settings import temporary_settings
+    from prefect.settings import PREFECT_API_URL, temporary_settings
 
     write_policy(min_itmes=3)
-    with temporary_settings({"api.url": f"{sandbox.url}/not-prefect"}):
+    with temporary_settings({PREFECT_API_URL: f"{sandbox.url}/not-prefect"}):
         faults = [name for name, state, _ in unwell() if state == "fault"]
     assert faults == ["Policy", "Prefect"]

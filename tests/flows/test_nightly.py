@@ -247,10 +247,10 @@ def test_a_hold_that_came_and_went_while_slack_was_down_is_still_told(sandbox, s
 
 
 def test_a_password_in_prefects_address_stays_out_of_slack(suite, night, webhook):
-    from prefect.settings import temporary_settings
+    from prefect.settings import PREFECT_UI_URL, temporary_settings
 
     suite.run(), suite.run()
-    with temporary_settings({"ui_url": "http://me:pl4nted@127.0.0.1:4200"}):
+    with temporary_settings({PREFECT_UI_URL: "http://me:pl4nted@127.0.0.1:4200"}):
         night()
     assert "http://127.0.0.1:4200/runs/flow-run/" in str(webhook.messages)
     assert "pl4nted" not in str(webhook.messages)

@@ -5,7 +5,12 @@ import pytest
 from filelock import FileLock
 from opik_gate.flows.nightly import nightly
 from opik_gate.tasks.publish import result_of
-from prefect.settings import get_current_settings, temporary_settings
+from prefect.settings import (
+    PREFECT_API_URL,
+    PREFECT_HOME,
+    get_current_settings,
+    temporary_settings,
+)
 
 from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.server import Sandbox
@@ -26,7 +31,7 @@ def proxy(prefect, prefect_server):
             return Reply(reply.status_code, reply.content)
 
         proxy.answer = forward
-        with temporary_settings({"api.url": f"{proxy.url}/api"}):
+        with temporary_settings({PREFECT_API_URL: f"{proxy.url}/api"}):
             yield proxy
 
 
@@ -67,8 +72,8 @@ def test_a_lock_that_is_never_freed_is_told_to_slack(prefect, webhook, monkeypat
 def test_a_home_that_cannot_be_written_blocks_only_a_local_server(suite, prefect, tmp_path):
     suite.run(), suite.run()
     home = write_policy() / "home"  # under a file, which stops even root
-    with temporary_settings({"home": home}):
+    with temporary_settings({PREFECT_HOME: home}):
         assert as_json("nightly")["status"] == "ship"
-    with temporary_settings({"home": home}, restore_defaults=["api.url"]):
+    with temporary_settings({PREFECT_HOME: home}, restore_defaults=[PREFECT_API_URL]):
         assert_blocked(as_json("nightly"), "cannot keep its data", "PREFECT_HOME")
         assert "cannot keep its data" in cli("serve").stdout

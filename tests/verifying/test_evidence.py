@@ -17,13 +17,14 @@ def shown():
 
 
 def test_a_regression_shows_its_last_passing_output_and_its_failing_one(suite):
-    passed = suite.run(output="5 days")
+    passed = suite.run(output="5 days", model="big", name="good")
     suite.run({0: "F"}, output="a day")
     newest = suite.run({0: "F"}, output="24 hours " * 1000)
     [case] = verify()["regressions"]
     assert (case["baseline_output"], len(case["candidate_output"])) == ("5 days", 500)
     assert case["url"].endswith(f"%22{passed}%22%2C%22{newest}%22%5D&row={suite.item_ids[0]}")
     assert "Before: 5 days\n    Now: 24 hours 24" in shown()
+    assert "What changed since good (1)\n  models called: big → gpt-4o-mini" in shown()
 
 
 def test_what_differs_between_the_runs_is_named_and_no_key_is(suite):
