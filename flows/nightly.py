@@ -1,10 +1,13 @@
 import logging
+from collections.abc import Callable
 from contextlib import ExitStack
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import replace
 from opik_gate.flows.verify import verify_target
+from opik_gate.tasks.connection import given_up_on
 from opik_gate.tasks.memory import recall, remember
 from opik_gate.tasks.nightly import find_suites
 from opik_gate.tasks.notify import notify_night
@@ -19,7 +22,7 @@ from prefect.states import Completed
 from opik_gate.concurrency import in_parallel
 from opik_gate.errors import Blocked, NothingToVerify
 from opik_gate.nightly.report import outline
-from opik_gate.nightly.result import NightResult, could_not_run, night_of
+from opik_gate.nightly.result import Night, NightResult, could_not_run, night_of
 from opik_gate.nightly.steps import SUITES_AT_ONCE, NightlySuite
 from opik_gate.slack.delivery import SECRETS, Slack
 from opik_gate.slack.memory import Memory
@@ -27,6 +30,8 @@ from opik_gate.slack.news import Audience, News, news_of
 from opik_gate.verifying.steps import no_verdict
 
 log = logging.getLogger(__name__)
+# Prefect would now spend minutes on sending its logs and final state. The command leaves instead.
+when_prefect_has_gone = ContextVar[Callable[[Night], None]]("leave", default=lambda night: None)
 
 
 @flow(
@@ -70,6 +75,8 @@ def nightly(
             _remember_delivered(news, unsent)
     report = outline(night)
     publish_report(report, card=None if projects or suites else "nightly")
+    if given_up_on():
+        when_prefect_has_gone.get()(night)
     if night.slack == "failed":
         report.status = "not_delivered"
     elif night.reason is None and night.status not in ("ship", "idle"):

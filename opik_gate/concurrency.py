@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -18,3 +18,7 @@ def in_parallel(work: Callable[[T], R], inputs: Iterable[T], threads: int = 3) -
         return [future.result() for future in futures]
     finally:
         pool.shutdown(cancel_futures=True)  # and wait, so that no read outlives its caller
+
+
+def side_by_side(*jobs: Callable[[], Any]) -> list[Any]:
+    return in_parallel(lambda job: job(), jobs, len(jobs))

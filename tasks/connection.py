@@ -44,8 +44,7 @@ def ask_prefect(request: Callable[[], T]) -> T:
     A server on SQLite refuses a write for the milliseconds in which it records a task run.
     Prefect's own client would then wait two seconds, and a whole minute for a dead server.
     """
-    url = str(get_current_settings().api.url)
-    given_up = time.monotonic() < _given_up_until.get(url, 0)
+    url, given_up = str(get_current_settings().api.url), given_up_on()
 
     def long_enough(state: RetryCallState) -> bool:
         gone = state.outcome and isinstance(state.outcome.exception(), httpx.TransportError)
@@ -60,11 +59,17 @@ def ask_prefect(request: Callable[[], T]) -> T:
     )
     try:
         with _without_prefects_retries():
-            return retrying(request)
+            answer = retrying(request)
     except httpx.HTTPError as error:
         if _may_pass(error):
             _given_up_until[url] = time.monotonic() + _SECONDS_WHILE_BUSY
         raise unreachable(error) from None
+    _given_up_until.pop(url, None)
+    return answer
+
+
+def given_up_on() -> bool:
+    return time.monotonic() < _given_up_until.get(str(get_current_settings().api.url), 0)
 
 
 def unreachable(error: BaseException) -> Blocked:

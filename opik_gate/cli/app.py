@@ -10,7 +10,7 @@ from threading import Timer
 from typer import Typer
 
 from opik_gate.cli import capture, gate, orchestration, run, triage, tuning
-from opik_gate.cli.output import BLOCKED, or_blocked
+from opik_gate.cli.output import or_blocked
 
 _EXIT_SECONDS = 5
 
@@ -65,8 +65,7 @@ def main() -> None:
         with or_blocked():
             app(prog_name="opik-gate")
     except SystemExit as done:
-        # A hung application, or logs bound for a dead Prefect server, would hold up the exit.
-        if sys.argv[1:2] == ["run"] or (sys.argv[1:2] == ["nightly"] and done.code == BLOCKED):
+        if sys.argv[1:2] == ["run"]:  # the threads of an application that hung would never end
             watchdog = Timer(_EXIT_SECONDS, os._exit, [done.code])
             watchdog.daemon = True
             watchdog.start()

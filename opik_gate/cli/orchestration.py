@@ -1,7 +1,7 @@
 """The commands that use Prefect: nightly, doctor, serve, prefect-yaml and demo."""
 
 import os
-from typing import Annotated
+from typing import Annotated, cast
 
 from typer import Option
 
@@ -32,8 +32,6 @@ _QUIET = {
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "PREFECT_LOGGING_HANDLERS_DEBUG_LEVEL": "CRITICAL",
 }
-# Three tries more take 14 seconds, where the usual five take over a minute.
-_IMPATIENT = {"PREFECT_CLIENT_MAX_RETRIES": "3"}
 
 
 def nightly(
@@ -45,15 +43,23 @@ def nightly(
     format: Format = Format.text,
 ) -> None:
     """Verify every suite now, and tell Slack."""
-    os.environ.update(_PREFECT_DEFAULTS | _QUIET | _IMPATIENT | dict(os.environ))
+    os.environ.update(_PREFECT_DEFAULTS | _QUIET | dict(os.environ))
     import httpx
 
     from opik_gate.flows.nightly import nightly as flow
+    from opik_gate.flows.nightly import when_prefect_has_gone
     from opik_gate.nightly.report import outline
-    from opik_gate.nightly.result import could_not_run
+    from opik_gate.nightly.result import Night, could_not_run
     from opik_gate.tasks.connection import check_prefect, unreachable
     from opik_gate.tasks.publish import result_of
 
+    def leave(night: Night) -> None:
+        try:
+            finish(night, outline, format)
+        except SystemExit as done:
+            os._exit(cast(int, done.code))
+
+    usual = when_prefect_has_gone.set(leave)
     try:
         check_prefect()
         night = result_of(flow(projects, suites, policy, record, wait, return_state=True))
@@ -61,6 +67,7 @@ def nightly(
         night = could_not_run(unreachable(error))
     except Exception as error:
         night = could_not_run(error)
+    when_prefect_has_gone.reset(usual)
     finish(night, outline, format)
 
 

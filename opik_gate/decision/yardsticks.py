@@ -23,7 +23,7 @@ def yardsticks(choice: Choice, candidate: Figures, policy: Policy, source: Sourc
     """
     enough = max(1, min(policy.min_items, len(candidate.by_item)))
     usable = [run for run in choice.history if run.trial_count >= enough]
-    oldest_first = [run for run in reversed(usable) if run.order < choice.baseline.order]
+    oldest_first = older_runs(choice, enough)
 
     @cache
     def side(number: int) -> Side:
@@ -47,6 +47,12 @@ def yardsticks(choice: Choice, candidate: Figures, policy: Policy, source: Sourc
         jumps = _before_a_jump([choice.candidate, *usable[: policy.history_runs]])
         chosen |= {number for number, run in enumerate(oldest_first) if run.id in jumps}
     return [side(number) for number in sorted(chosen) if number < len(oldest_first)]
+
+
+def older_runs(choice: Choice, fewest_trials: int) -> list[Run]:
+    """Those before the baseline, oldest first."""
+    older = (run for run in reversed(choice.history) if run.order < choice.baseline.order)
+    return [run for run in older if run.trial_count >= fewest_trials]
 
 
 def needs_spans(policy: Policy) -> bool:

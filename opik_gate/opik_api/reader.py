@@ -4,13 +4,16 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 
 from msgspec.structs import replace
 
-from opik_gate.concurrency import in_parallel
+from opik_gate.concurrency import in_parallel, side_by_side
+from opik_gate.decision.baseline import Choice
 from opik_gate.decision.figures import Spans, TraceSpans
 from opik_gate.decision.items import Item, Reading, Trial
 from opik_gate.decision.runs import Run, Suite
+from opik_gate.decision.yardsticks import needs_spans, older_runs
 from opik_gate.errors import TracesDeleted
 from opik_gate.opik_api import rows, spans
 from opik_gate.opik_api.client import Opik
@@ -22,6 +25,7 @@ from opik_gate.policy.model import Policy
 log = logging.getLogger(__name__)
 
 SAMPLE_ITEMS = 500
+_USUAL_MOST_TRIALS = 5  # of one item in one run
 # On a real Opik a query for one item takes about as long as returning this many trials.
 _TRIALS_PER_QUERY_TIME = 2500
 
@@ -99,6 +103,22 @@ class SuiteReader:
         by_run = dict(zip(distinct, found, strict=True))
         return [by_run[reading.run.id] for reading in readings]
 
+    def read_ahead(self, choice: Choice) -> None:
+        """What every verdict asks for, in fewer queries and side by side instead of in turn."""
+        both = [choice.baseline, choice.candidate]
+        oldest = older_runs(choice, max(1, self._policy.min_items))[:1]
+        small = [run for run in oldest if run.judged_items <= SAMPLE_ITEMS]
+
+        def measure(readings: list[Reading]) -> None:
+            if needs_spans(self._policy):
+                self.spans([reading for reading in readings if reading.items], insist=False)
+
+        side_by_side(
+            lambda: measure(self.read(both + small)),
+            lambda: measure([self.sample(run) for run in oldest if run not in small]),
+            lambda: import_module("scipy.special"),  # while we would only be waiting
+        )
+
     def read_spans_ahead(self, readings: Sequence[Reading]) -> None:
         """For a replay of many runs, since Opik allows 30 span reads a minute."""
         found = spans.read_small_runs(self._opik, readings)
@@ -134,10 +154,15 @@ class SuiteReader:
         return ItemFormat(self._version(run.version), self._policy.subgroup_key, scores)
 
     def _read_version(self, runs: list[Run]) -> list[Reading]:
-        version, count = runs[0].version, self._count(runs[0].version)
-        if count >= 2000:
-            log.info("Reading %s items of %s", f"{count:,}", ", ".join(r.name for r in runs[:2]))
-        readings = rows.all_rows(self._opik, runs, count, self._format(runs[0]).item)
+        version, convert = runs[0].version, self._format(runs[0]).item
+        if (items := max(run.judged_items for run in runs)) >= 2000:
+            log.info("Reading %s items of %s", f"{items:,}", ", ".join(r.name for r in runs[:2]))
+        # With few of its items judged, that number would make the pages needlessly small.
+        items = max(items, max(run.trial_count for run in runs) // _USUAL_MOST_TRIALS)
+        readings: list[Reading]
+        count, readings = side_by_side(
+            lambda: self._count(version), lambda: rows.all_rows(self._opik, runs, items, convert)
+        )
         for number, reading in enumerate(readings):
             if sum(item.stored_data is not None for item in reading.items.values()) < count:
                 not_run = frozenset(self._tags(version).keys() - reading.items.keys())

@@ -27,10 +27,8 @@ def all_rows(
     size = min(_MOST_ROWS_PER_PAGE, max(1, TRIALS_PER_PAGE // trials_per_row))
 
     def split(row: wire.Item) -> tuple[list[str], _Row]:
-        wanted = only is None or row.id in only
-        return [t.experiment_id for t in row.experiment_items], _split(
-            row, convert
-        ) if wanted else {}
+        run_ids = [trial.experiment_id for trial in row.experiment_items]
+        return run_ids, _split(row, convert) if only is None or row.id in only else {}
 
     def attempt() -> list[Reading]:
         rows = read_all(opik, _path(runs), wire.Item, split, size, **_of(runs)).values()

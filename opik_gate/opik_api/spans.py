@@ -29,7 +29,9 @@ JUDGE_ROOTS = frozenset({"metrics_calculation", "task_span_metrics_calculation"}
 _EXCLUDE = ["input", "output", "metadata", "tags", "usage", "provider", "source"]
 _EXCLUDE += ["feedback_scores", "comments", "created_at", "created_by", "last_updated_by"]
 _UNNAMED = "an unnamed model"
-_TRIALS_PER_WINDOW = 2500
+# One span of each trial, and it says nothing.
+_NO_VALIDATION = {"field": "name", "operator": "!=", "value": "llm_judge_arg_validation"}
+_TRIALS_PER_WINDOW = 3500
 _SPANS_PER_PAGE = 20_000
 _TIGHT_MS, _WIDE_MS = 1000, 600_000
 
@@ -58,7 +60,7 @@ def read_small_runs(opik: Opik, readings: Sequence[Reading]) -> dict[str, Spans]
         "spans",
         wire.Page[wire.Span],
         project_id=readings[-1].run.project_id,
-        filters=[equals("source", "experiment")],
+        filters=[equals("source", "experiment"), _NO_VALIDATION],
         exclude=_EXCLUDE,
         size=_SPANS_PER_PAGE,
         **_window(trials, _TIGHT_MS),
@@ -126,7 +128,9 @@ def _read_windows(
     trials = sorted(trials, key=lambda trial: trial.trace_id)
 
     def window(part: list[Trial]) -> dict[str, TraceSpans]:
-        return _by_trial(_of_run(opik, reading, **_window(part, slack_ms)), part)
+        return _by_trial(
+            _of_run(opik, reading, filters=[_NO_VALIDATION], **_window(part, slack_ms)), part
+        )
 
     parts = (trials[i : i + _TRIALS_PER_WINDOW] for i in range(0, len(trials), _TRIALS_PER_WINDOW))
     return {id_: spans for part in in_parallel(window, parts, 2) for id_, spans in part.items()}

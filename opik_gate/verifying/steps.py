@@ -128,7 +128,9 @@ def wait_out_lag(target: Target, runs: Runs) -> Runs:
 
 
 def read_items(target: Target, runs: Runs) -> Evidence:
-    return gather(runs.choice, target.policy.rules, target.reader(runs.readings))
+    reader = target.reader(runs.readings)
+    reader.read_ahead(runs.choice)
+    return gather(runs.choice, target.policy.rules, reader)
 
 
 def evaluate_criteria(target: Target, evidence: Evidence) -> Result:

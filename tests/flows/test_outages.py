@@ -1,5 +1,9 @@
 """When Prefect itself is the trouble, the night still ends soon, and Slack still hears."""
 
+import os
+import subprocess
+import sys
+
 import httpx
 import pytest
 from filelock import FileLock
@@ -77,3 +81,20 @@ def test_a_home_that_cannot_be_written_blocks_only_a_local_server(suite, prefect
     with temporary_settings({PREFECT_HOME: home}, restore_defaults=[PREFECT_API_URL]):
         assert_blocked(as_json("nightly"), "cannot keep its data", "PREFECT_HOME")
         assert "cannot keep its data" in cli("serve").stdout
+
+
+def test_the_command_does_not_wait_to_report_to_a_server_that_has_gone(sandbox, suite, proxy):
+    suite.run(), suite.run({0: "F"})
+
+    def gone_at_the_end(request, serve):
+        return "drop" if any("/artifacts" in one.path for one in proxy.requests) else serve()
+
+    proxy.fault = gone_at_the_end
+    script = (
+        "from opik_gate.tasks import connection; connection.SECONDS_WHILE_GONE = 0.1; "
+        "from opik_gate.cli.app import main; main()"
+    )
+    env = os.environ | {"PREFECT_API_URL": f"{proxy.url}/api"}
+    run = subprocess.run([sys.executable, "-c", script, "nightly"], env=env, capture_output=True)
+    assert (run.returncode, b"1 hold" in run.stdout) == (1, True)
+    assert sum(one.path.endswith("/set_state") for one in proxy.requests) == 1  # Running

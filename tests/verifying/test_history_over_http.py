@@ -68,7 +68,7 @@ def test_300_items_with_five_old_failures_and_25_runs_take_at_most_20_requests(s
 
 def look_back_queries(sandbox):
     rows = [request for request in sandbox.requests if "/experiments/items" in request.path]
-    return [request for request in rows if len(request.listed("experiment_ids")) > 2]
+    return rows[1:]  # the first is for the candidate, the baseline and the oldest run
 
 
 @cases(("failing", "by_item"), [(1, True), (3, False)])
