@@ -59,7 +59,8 @@ class Scoreboard:
 
     def add(self, case: str, measured: str, goal: str, met: bool) -> None:
         print(f"| {case} | {measured} | {goal} | {'met' if met else 'MISSED'} |", flush=True)
-        self.missed += [case] * (not met)
+        if not met:
+            self.missed.append(case)
 
 
 def pause_for_prefect() -> None:

@@ -36,7 +36,7 @@ def with_history(suite: SeededSuite, past: int = 20, **candidate) -> SeededSuite
 def against_sdk(
     board: Scoreboard, case: str, times: float, flow: bool = False, rounds: int = 3
 ) -> Timing:
-    sdk, ours, *others = in_turn(SDK, VERIFY, *[FLOW] * flow, rounds=rounds)
+    sdk, ours, *others = in_turn(SDK, VERIFY, *([FLOW] if flow else []), rounds=rounds)
     assert ours.result["status"] == sdk.result["status"] == "hold", ours.output[:2000]
     for name, figure in sdk.result["evidence"].items():
         assert isclose(ours.result["evidence"][name], figure, abs_tol=1e-12), name

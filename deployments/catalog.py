@@ -1,11 +1,13 @@
 """The deployments. `opik-gate serve` and prefect.yaml are both made from this list."""
 
+from copy import deepcopy
 from typing import Any
 
 import yaml
 
 WORK_POOL = "opik-gate"
 FLOWS = "opik_gate.flows"
+_STEPS = "prefect.deployments.steps"
 
 
 def deployments(cron: str, timezone: str, policy: str, record: bool) -> list[dict[str, Any]]:
@@ -26,23 +28,20 @@ def deployments(cron: str, timezone: str, policy: str, record: bool) -> list[dic
     ]
 
 
-def prefect_yaml(cron: str, timezone: str, record: bool) -> str:
-    # A worker starts each run in an empty directory, so tell it where `prefect deploy` ran.
-    here = {"prefect.deployments.steps.run_shell_script": {"id": "here", "script": "pwd"}}
+def prefect_yaml(cron: str, timezone: str, record: bool, git_url: str, branch: str) -> str:
+    pool: dict[str, Any] = {"name": WORK_POOL}
+    build, pull = [], []
+    if git_url:
+        pull.append({f"{_STEPS}.git_clone": {"repository": git_url, "branch": branch}})
+    else:  # a worker starts each run in an empty directory, so tell it where `prefect deploy` ran
+        build.append({f"{_STEPS}.run_shell_script": {"id": "here", "script": "pwd"}})
+        pool["job_variables"] = {"env": {"OPIK_GATE_DIR": "{{ here.stdout }}"}}
+    listed = deployments(cron, timezone, "{{ $OPIK_GATE_POLICY }}", record)
     document = {
         "name": "opik-gate",
-        "build": [here],
-        "pull": [],
-        "deployments": [
-            deployment
-            | {
-                "work_pool": {
-                    "name": WORK_POOL,
-                    "job_variables": {"env": {"OPIK_GATE_DIR": "{{ here.stdout }}"}},
-                }
-            }
-            for deployment in deployments(cron, timezone, "{{ $OPIK_GATE_POLICY }}", record)
-        ],
+        "build": build,
+        "pull": pull,
+        "deployments": [deployment | {"work_pool": deepcopy(pool)} for deployment in listed],
     }
     header = "# Written by `opik-gate prefect-yaml`. Deploy it with `prefect deploy --all`.\n"
     return header + yaml.safe_dump(document, sort_keys=False)

@@ -11,7 +11,8 @@ from prefect.client.schemas.objects import State
 
 from opik_gate.accepting.report import outline
 from opik_gate.accepting.result import not_accepted
-from opik_gate.verifying.steps import Request, Target, no_verdict
+from opik_gate.verifying.steps import no_verdict
+from opik_gate.verifying.target import Request, Target
 
 
 @flow(

@@ -74,8 +74,8 @@ def nightly(
         if unsent is not None:
             _remember_delivered(news, unsent)
     report = outline(night)
-    publish_report(report, card=None if projects or suites else "nightly")
-    if given_up_on():
+    kept = publish_report(report, card=None if projects or suites else "nightly")
+    if not kept and given_up_on():
         when_prefect_has_gone.get()(night)
     if night.slack == "failed":
         report.status = "not_delivered"

@@ -10,7 +10,8 @@ from prefect.client.schemas.objects import State
 from opik_gate.slack.delivery import SECRETS
 from opik_gate.verifying.report import outline
 from opik_gate.verifying.result import Result
-from opik_gate.verifying.steps import Request, Target, no_verdict, not_recorded
+from opik_gate.verifying.steps import no_verdict, not_recorded
+from opik_gate.verifying.target import Request, Target
 
 
 @flow(

@@ -29,12 +29,13 @@ def verify(
     """Give one verdict on a suite's newest run, on `candidate_id`, or on two runs as given."""
     from opik_gate.policy.load import load_policy
     from opik_gate.verifying import steps
+    from opik_gate.verifying.target import Request, find_target
 
     loaded = target = None
     try:
         loaded = load_policy(policy)
-        request = steps.Request(suite, baseline_id, candidate_id, project, wait, _listed(must_pass))
-        target = steps.find_target(request, loaded)
+        request = Request(suite, baseline_id, candidate_id, project, wait, _listed(must_pass))
+        target = find_target(request, loaded)
         return steps.verify_target(target, record)
     except Exception as error:
         return steps.no_verdict(error, suite, loaded, target)
@@ -133,7 +134,7 @@ def accept(
     """Make a run its suite's baseline, forgiving its failing items, its latency and its cost."""
     from opik_gate.accepting.steps import list_what_it_forgives, store
     from opik_gate.policy.load import load_policy
-    from opik_gate.verifying.steps import Request, find_target
+    from opik_gate.verifying.target import Request, find_target
 
     try:
         target = find_target(Request(candidate_id=experiment_id, wait=wait), load_policy(policy))

@@ -59,13 +59,11 @@ def ask_prefect(request: Callable[[], T]) -> T:
     )
     try:
         with _without_prefects_retries():
-            answer = retrying(request)
+            return retrying(request)
     except httpx.HTTPError as error:
         if _may_pass(error):
             _given_up_until[url] = time.monotonic() + _SECONDS_WHILE_BUSY
         raise unreachable(error) from None
-    _given_up_until.pop(url, None)
-    return answer
 
 
 def given_up_on() -> bool:

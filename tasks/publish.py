@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 from opik_gate.tasks.connection import ask_prefect
+from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
 from prefect.client.schemas.objects import State
 from prefect.events import emit_event
@@ -47,13 +48,18 @@ for _name in ("prefect.flow_runs", "prefect.engine"):
     logging.getLogger(_name).addFilter(_no_crash_report)
 
 
-def publish_report(outline: Outline, card: str | None = None) -> None:
-    """On this run. With `card`, it also becomes what the Artifacts page shows under that name."""
+def publish_report(outline: Outline, card: str | None = None) -> bool:
+    """On this run. With `card`, it also becomes what the Artifacts page shows under that name.
+
+    False if Prefect did not take it.
+    """
     text, description = markdown(_for_a_form(outline)), f"{outline.badge}: {escape(outline.title)}"
     try:
         ask_prefect(lambda: create_markdown_artifact(text, card, description))
     except Blocked as error:  # the result stands, and Slack must still hear it
         log.warning("The report was not kept. %s", error.reason)
+        return False
+    return True
 
 
 def publish_verdict(result: Result, as_present_state: bool) -> None:
@@ -80,7 +86,7 @@ def final_state(outline: Outline, result: Any, *, completed: bool) -> State[Any]
     cause = outline.facts[0] if outline.facts and not (completed or outline.lines) else None
     step = outline.next_step and sentences("Next:", outline.next_step, outline.next_url)
     message = sentences(f"{outline.title}.", cause, step)
-    log.info("%s: %s", outline.badge, message)
+    get_run_logger().info("%s: %s", outline.badge, message)
     if completed:
         return Completed(name=name, message=message, data=result)
     return Failed(

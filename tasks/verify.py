@@ -5,7 +5,7 @@ from prefect import get_client
 from prefect.context import FlowRunContext
 
 from opik_gate.policy import load
-from opik_gate.verifying import steps
+from opik_gate.verifying import steps, target
 
 
 @step
@@ -19,7 +19,7 @@ def load_policy(path: str, gives_a_verdict: bool = True) -> load.LoadedPolicy:
     return load.load_policy(path, file_required=on_a_worker and gives_a_verdict)
 
 
-find_target = step(steps.find_target, "find suite")
+find_target = step(target.find_target, "find suite")
 resolve_runs = suite_step(steps.resolve_runs)
 wait_out_lag = suite_step(steps.wait_out_lag)
 read_items = suite_step(steps.read_items)

@@ -19,9 +19,8 @@ sys.addaudithook(watch)
 """
 
 
-def without_figures(text):
-    text = re.sub(r" +The rise is .*\n", "", text)  # only if the candidate happened to be slower
-    return re.sub(r"[-+]?\d[\d.,]*| +$", "", text, flags=re.M)
+def without_ids(text):
+    return re.sub(r"[0-9a-f-]{36}| +$", "", text, flags=re.M)
 
 
 def test_the_demo_plays_the_whole_loop_on_loopback_as_the_readme_shows(tmp_path, sandbox):
@@ -45,5 +44,6 @@ def test_the_demo_plays_the_whole_loop_on_loopback_as_the_readme_shows(tmp_path,
     assert "Traceback" not in shown
     assert set((watch / "hosts").read_text().split()) == {"127.0.0.1"}
     assert (sandbox.requests, list(work.iterdir())) == ([], [])
-    in_readme = re.search(r"```text\n( HOLD .*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-    assert without_figures(in_readme).strip() in without_figures(shown)
+    in_readme = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    lines = iter(without_ids(shown).splitlines())
+    assert all(line in lines for line in without_ids(in_readme).splitlines() if line != "…")

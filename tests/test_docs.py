@@ -35,10 +35,15 @@ COMMANDS = [
 
 
 @pytest.mark.parametrize("line", COMMANDS)
-def test_commands(line, sandbox, monkeypatch, request):
-    monkeypatch.setenv("TRACE_ID", trace := production_trace(sandbox, "refund window?", "24 hours"))
+def test_commands(line, sandbox, webhook, monkeypatch, request):
+    scores = [{"name": "helpfulness", "value": 0, "reason": "It should say 5 days"}]
+    for _ in range(2):
+        given = "refund window?", "24 hours"
+        trace = production_trace(sandbox, *given, thread_id="chat-1", feedback_scores=scores)
     captured = {"trace_id": trace} if line.startswith("opik-gate run") else {}
     suite = SeededSuite(sandbox, SUITE, [captured] + [{}] * 11)
+    for name, value in {"TRACE": trace, "THREAD": "chat-1", "ITEM": suite.item_ids[0]}.items():
+        monkeypatch.setenv(f"{name}_ID", value)
     monkeypatch.setenv("BASELINE_ID", suite.run(cost=0))
     monkeypatch.setenv("CANDIDATE_ID", suite.run(cost=0))
     monkeypatch.setitem(sys.modules, "my_app", SimpleNamespace(answer=lambda question: "right"))
@@ -73,6 +78,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text().lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_systemd_unit_starts_serve():
+    [unit] = blocks("ini")
+    _, name, *args = shlex.split(re.search("ExecStart=(.*)", unit)[1])
+    assert typer.main.get_command(app).commands[name].make_context(name, args).params["cron"]
 
 
 def test_the_example_for_pytest(sandbox):

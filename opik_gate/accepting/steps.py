@@ -7,15 +7,16 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from opik_gate.accepting.result import Acceptance, Change, Failure
-from opik_gate.decision.baseline import Choice, candidates, choose_runs, on_main, own_code_of
+from opik_gate.decision.baseline import ChosenRuns, choose_runs
 from opik_gate.decision.budgets import shared
 from opik_gate.decision.comparability import check_finished, judge_failure
+from opik_gate.decision.creep_runs import creep_runs
 from opik_gate.decision.evidence import tags_of
 from opik_gate.decision.figures import Measure, cost_rise, figures_of, latency_rise
+from opik_gate.decision.history import candidates, on_main, own_code_of
 from opik_gate.decision.items import Reading
 from opik_gate.decision.retries import as_it_counts
 from opik_gate.decision.runs import Run
-from opik_gate.decision.yardsticks import yardsticks
 from opik_gate.errors import Blocked, Outage
 from opik_gate.opik_api.lag import wait_for
 from opik_gate.opik_api.links import Links
@@ -23,7 +24,7 @@ from opik_gate.opik_api.reader import SuiteReader
 from opik_gate.opik_api.recording import store_acceptance
 from opik_gate.opik_api.runs import list_runs
 from opik_gate.policy.model import Policy
-from opik_gate.verifying.steps import Target
+from opik_gate.verifying.target import Target
 from opik_gate.wording import counted
 
 log = logging.getLogger(__name__)
@@ -83,20 +84,20 @@ def store(target: Target, acceptance: Acceptance, include_safety: bool) -> Accep
     return replace(acceptance, accepted_at=datetime.now(UTC))
 
 
-def _choice(run: Run, runs: list[Run], policy: Policy, reader: SuiteReader) -> Choice:
+def _choice(run: Run, runs: list[Run], policy: Policy, reader: SuiteReader) -> ChosenRuns:
     try:
         return choose_runs(runs, policy, reader, run)
     except Outage:
         raise
     except Blocked:  # having no usable baseline is a good reason to accept a run
         own_code = own_code_of(run, runs, policy)
-        return Choice(candidate=run, baseline=run, reason="accepted", own_code=own_code)
+        return ChosenRuns(candidate=run, baseline=run, reason="accepted", own_code=own_code)
 
 
 def _failures(
     reading: Reading,
     baseline: Reading,
-    choice: Choice,
+    choice: ChosenRuns,
     policy: Policy,
     reader: SuiteReader,
     links: Links,
@@ -119,7 +120,7 @@ def _failures(
 
 
 def _changes(
-    reading: Reading, baseline: Reading, choice: Choice, policy: Policy, reader: SuiteReader
+    reading: Reading, baseline: Reading, choice: ChosenRuns, policy: Policy, reader: SuiteReader
 ) -> Iterator[Change]:
     """Since the baseline and since the runs that creep is measured from: this run replaces them."""
     if choice.baseline is choice.candidate:
@@ -129,7 +130,7 @@ def _changes(
     figures = figures_of(reading, new_spans, measure)
     earlier = [(baseline.run, figures_of(baseline, old_spans, measure))]
     earlier += [
-        (one.reading.run, one.figures) for one in yardsticks(choice, figures, policy, reader)
+        (one.reading.run, one.figures) for one in creep_runs(choice, figures, policy, reader)
     ]
     for run, old in earlier:
         if rise := latency_rise(*shared(old, figures)):

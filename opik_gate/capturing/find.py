@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from functools import cache
 
-import msgspec
 from msgspec.structs import replace
 
-from opik_gate.addresses import as_address, as_id, item_id_in, suite_id_in
+from opik_gate.addresses import as_address, as_id
 from opik_gate.capturing.case import Batch, Case, for_each
 from opik_gate.capturing.described import with_its_trace
 from opik_gate.capturing.entrypoint import Entrypoints
+from opik_gate.capturing.holdings import holdings, without_repeats
 from opik_gate.capturing.inputs import tested_item_id, with_input, with_its_turn
 from opik_gate.capturing.request import Request, check_request, looks_like_an_id
 from opik_gate.capturing.selection import select
-from opik_gate.decision.runs import Suite
+from opik_gate.capturing.suite import default_project, named_suite, project_of, suite_of
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api import items, traces, wire
 from opik_gate.opik_api.client import Opik, connect
-from opik_gate.opik_api.suites import find_project, list_suites, look_up_suite
+from opik_gate.opik_api.suites import find_project
 from opik_gate.opik_api.trials import source_trace_of
 from opik_gate.policy.load import LoadedPolicy
 
@@ -28,9 +28,9 @@ def find_cases(request: Request, policy: LoadedPolicy) -> Batch:
     check_request(request)
     opik = connect()
     named_project = find_project(opik, request.project.strip()) if request.project else None
-    suite = _named_suite(opik, request, named_project)
-    home = _project_of(opik, suite.project_id if suite else None)
-    where_to_look = cache(lambda: named_project or home or _default_project(opik))
+    suite = named_suite(opik, request, named_project)
+    home = project_of(opik, suite.project_id if suite else None)
+    where_to_look = cache(lambda: named_project or home or default_project(opik))
 
     cases = [Case(named=text) for text in request.failures]
     notes: list[str] = []
@@ -39,8 +39,8 @@ def find_cases(request: Request, policy: LoadedPolicy) -> Batch:
     cases = for_each(request, cases, lambda case: _located(opik, request, case, where_to_look))
 
     of_first_trace = next((case.trace.project_id for case in cases if case.trace), None)
-    project = home or named_project or _project_of(opik, of_first_trace) or where_to_look()
-    name, suite = (suite.name, suite) if suite else _suite_of(opik, request, project)
+    project = home or named_project or project_of(opik, of_first_trace) or where_to_look()
+    name, suite = (suite.name, suite) if suite else suite_of(opik, request, project)
     batch = Batch(
         opik=opik,
         request=request,
@@ -51,55 +51,7 @@ def find_cases(request: Request, policy: LoadedPolicy) -> Batch:
         cases=cases,
         notes=notes,
     )
-    return _without_repeats(_with_inputs(_with_existing_items(batch)))
-
-
-def holdings(batch: Batch, suite: Suite) -> Callable[[Case], wire.WholeItem | None]:
-    """A way to look up each case's item. For many, one read of the suite beats asking for each."""
-    opik = batch.opik
-    every = items.all_items(opik, suite) if batch.request.many else None
-    by_trace = {source_trace_of(item): item for item in (every or {}).values()}
-
-    def by_id(item_id: str) -> wire.WholeItem | None:
-        return items.item_by_id(opik, suite, item_id) if every is None else every.get(item_id)
-
-    def item_of(case: Case) -> wire.WholeItem | None:
-        known = case.existing.id if case.existing else tested_item_id(case.trace)
-        if known and (item := by_id(known)):
-            return item
-        if case.trace and every is None:
-            return items.item_of_trace(opik, suite, case.trace.id)
-        return (case.trace and by_trace.get(case.trace.id)) or by_id(item_id_of(case, suite))
-
-    return item_of
-
-
-def item_id_of(case: Case, suite: Suite) -> str:
-    return items.derived_id(suite, case.trace_id, case.description)
-
-
-def _named_suite(opik: Opik, request: Request, project: wire.Named | None) -> Suite | None:
-    """By --suite, or by naming one of its items."""
-    if not (text := request.suite.strip()):
-        item_id = as_id(item_id_in(request.failures[0])) if request.failures else None
-        found = items.find_item(opik, item_id) if item_id else None
-        return found[0] if found and not found[0].plain else None
-    try:
-        suite = look_up_suite(opik, text, project)
-    except NoSuchName as error:
-        raise Blocked(error.reason, "Name another suite with --suite.") from None
-    if not suite and suite_id_in(text):
-        raise Blocked(f"There is no suite with the id {text}.", "Name another with --suite.")
-    return suite
-
-
-def _project_of(opik: Opik, project_id: str | None) -> wire.Named | None:
-    return opik.get(f"projects/{project_id}", wire.Named) if project_id else None
-
-
-def _default_project(opik: Opik) -> wire.Named:
-    configured = opik.find("projects/retrieve", wire.Named, {"name": opik.default_project})
-    return configured or wire.Named("", opik.default_project)
+    return without_repeats(_with_inputs(_with_existing_items(batch)))
 
 
 def _existing(project: wire.Named) -> wire.Named:
@@ -148,24 +100,6 @@ def _by_name(opik: Opik, case: Case, project: Callable[[], wire.Named]) -> Case:
     return replace(case, description=text)
 
 
-def _suite_of(opik: Opik, request: Request, project: wire.Named) -> tuple[str, Suite | None]:
-    if name := request.suite.strip():
-        return name, None
-    name = f"{project.name}-regressions"
-    try:
-        suite = look_up_suite(opik, name, project)
-    except NoSuchName as error:
-        raise Blocked(error.reason, "Name another suite with --suite.") from None
-    if suite is None and project.id:
-        # It may have been renamed, and a project gets a second one only on request.
-        others = [one for one in list_suites(opik, project) if items.REGRESSION_TAG in one.tags]
-        if len(others) > 1:
-            names = ", ".join(sorted(one.name for one in others))
-            raise Blocked(f"The project has several suites: {names}.", "Name one with --suite.")
-        suite = next(iter(others), None)
-    return (suite.name if suite else name), suite
-
-
 def _with_existing_items(batch: Batch) -> Batch:
     request, project = batch.request, batch.project
     item_of = holdings(batch, batch.suite) if batch.suite else lambda _: None
@@ -206,28 +140,3 @@ def _with_inputs(batch: Batch) -> Batch:
         return with_input(batch.opik, batch.request, case)
 
     return replace(batch, cases=for_each(batch.request, batch.cases, complete))
-
-
-def _without_repeats(batch: Batch) -> Batch:
-    """Of traces with one input, only the one that people said most about is captured."""
-    if not batch.request.many:
-        return batch
-
-    def key(given: object, history: object) -> bytes:
-        return msgspec.json.encode([given, history or None], order="sorted")
-
-    def feedback(case: Case) -> int:
-        return len(case.trace.feedback) if case.trace else 0
-
-    held = items.all_items(batch.opik, batch.suite).values() if batch.suite else ()
-    first = {key(i.data.get("input", i.data), i.data.get("history")): f"item {i.id}" for i in held}
-    skipped = {}
-    for case in sorted(batch.open_cases, key=feedback, reverse=True):
-        if case.input and case.trace and not case.existing:
-            same = key(msgspec.json.decode(case.input), case.history)
-            if same in first:
-                skipped[id(case)] = replace(
-                    case.noting(f"It has the input of {first[same]}."), ended="skipped"
-                )
-            first.setdefault(same, f"trace {case.trace.id}")
-    return replace(batch, cases=[skipped.get(id(case), case) for case in batch.cases])

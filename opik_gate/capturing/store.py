@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from opik_gate.capturing.case import Batch, Case
 from opik_gate.capturing.explain import explain
-from opik_gate.capturing.find import holdings, item_id_of
+from opik_gate.capturing.holdings import holdings, item_id_of
 from opik_gate.capturing.item import as_read_back, item_for, same_test
 from opik_gate.capturing.result import Capture
 from opik_gate.decision.runs import Suite

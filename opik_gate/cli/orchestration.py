@@ -16,6 +16,7 @@ from opik_gate.cli.options import (
     Suites,
     Timezone,
     Wait,
+    text,
 )
 from opik_gate.cli.output import finish, or_blocked, write
 from opik_gate.cli.signals import terminated_as_interrupted
@@ -102,12 +103,16 @@ def serve(
 
 
 def prefect_yaml(
-    cron: Cron = DEFAULT_CRON, timezone: Timezone = "UTC", no_record: NoRecord = False
+    cron: Cron = DEFAULT_CRON,
+    timezone: Timezone = "UTC",
+    no_record: NoRecord = False,
+    git: Annotated[str, text("The repository that workers clone for the policy.", "URL")] = "",
+    branch: Annotated[str, Option(metavar="NAME", help="Its branch.")] = "main",
 ) -> None:
     """Print a prefect.yaml for running on a work pool."""
     from opik_gate.deployments import catalog
 
-    write(catalog.prefect_yaml(cron, timezone, record=not no_record))
+    write(catalog.prefect_yaml(cron, timezone, not no_record, git, branch))
 
 
 def demo(

@@ -20,7 +20,7 @@ def history(
     from opik_gate.policy.load import load_policy
     from opik_gate.tuning.history import replay
     from opik_gate.tuning.history_report import outline, page
-    from opik_gate.verifying.steps import target_of_suite
+    from opik_gate.verifying.target import target_of_suite
 
     with or_blocked(format):
         target = target_of_suite(suite, project, load_policy(policy), wait)
@@ -45,7 +45,7 @@ def check_judge(
     from opik_gate.policy.load import load_policy
     from opik_gate.tuning import check_judge as steps
     from opik_gate.tuning.judge_report import outline
-    from opik_gate.verifying.steps import target_of_suite
+    from opik_gate.verifying.target import target_of_suite
 
     with or_blocked(format):
         target = target_of_suite(suite, project, load_policy(policy), wait)

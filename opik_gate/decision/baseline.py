@@ -2,7 +2,7 @@
 
 The baseline is the last run that passed the gate or that a person accepted; with none, it is the
 run before. That run may itself be broken, so no failure is forgiven for being in the baseline:
-`look_back` follows each failing item through the history, and `drift` does so for the figures.
+`look_back` follows each failing item through the history, and `creep` does so for the figures.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,14 @@ from msgspec import Struct
 
 from opik_gate.decision.comparability import FIX_THE_JUDGE, JUDGE_FAILED, judge_failure
 from opik_gate.decision.forgiveness import needs_accepting
+from opik_gate.decision.history import (
+    candidates,
+    earlier_of_branch,
+    history_of,
+    is_main,
+    on_main,
+    own_code_of,
+)
 from opik_gate.decision.runs import Run
 from opik_gate.decision.source import Source
 from opik_gate.errors import Blocked, NothingToVerify, NoUsableBaseline
@@ -29,7 +37,7 @@ class SkippedRun(Struct, frozen=True):
     why: str
 
 
-class Choice(Struct, frozen=True, kw_only=True):
+class ChosenRuns(Struct, frozen=True, kw_only=True):
     candidate: Run
     baseline: Run
     reason: BaselineReason
@@ -48,7 +56,7 @@ def choose_runs(
     source: Source,
     candidate: Run | None = None,
     main_only: bool = False,
-) -> Choice:
+) -> ChosenRuns:
     newer_unjudged: list[SkippedRun] = []
     if candidate is None:
         pool = candidates(runs, policy)
@@ -74,54 +82,23 @@ def choose_runs(
         baseline = trusted
     else:
         baseline = _run_before(candidate, history, policy, source, passed_over), "run_before"
-    return Choice(
+    return ChosenRuns(
         candidate=candidate,
         baseline=baseline[0],
         reason=baseline[1],
         accepted=accepted,
         history=history,
         own_code=own_code_of(candidate, runs, policy),
-        own_branch=[] if is_main(candidate, policy) else _of_branch(candidate, runs),
+        own_branch=[] if is_main(candidate, policy) else earlier_of_branch(candidate, runs),
         likely_main=_likely_main(candidate, runs, policy),
         newer_unjudged=newer_unjudged,
         passed_over=passed_over,
     )
 
 
-def as_given(baseline: Run, candidate: Run) -> Choice:
+def as_given(baseline: Run, candidate: Run) -> ChosenRuns:
     accepted = baseline if baseline.acceptance else None
-    return Choice(candidate=candidate, baseline=baseline, reason="named", accepted=accepted)
-
-
-def candidates(runs: Sequence[Run], policy: Policy) -> list[Run]:
-    """The runs that may be verified without being named, newest first."""
-    usable = (run for run in runs if run.regular and run.status != "cancelled")
-    return _newest_first([run for run in usable if run.tags.issuperset(policy.run_tags)])
-
-
-def on_main(runs: Sequence[Run], policy: Policy) -> list[Run]:
-    """Without the runs of other branches, unless there is nothing else."""
-    return [run for run in runs if is_main(run, policy)] or list(runs)
-
-
-def is_main(run: Run, policy: Policy) -> bool:
-    return run.branch is None or run.branch.casefold() in policy.main_branch
-
-
-def history_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:
-    earlier = [run for run in runs if run.order < candidate.order]
-    usable = [run for run in candidates(earlier, policy) if run.status != "failed"]
-    history = [run for run in usable if is_main(run, policy)]
-    # Runs from before the team named its branches must not freeze a trunk's history.
-    if not any(run.branch for run in history):
-        history += _of_branch(candidate, usable)
-    always = [run for run in earlier if run.acceptance and run.acceptance.safety_items is None]
-    return _newest_first([*history, *always])
-
-
-def own_code_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:
-    earlier = (run for run in runs if run.regular and run.order < candidate.order)
-    return _newest_first([r for r in earlier if r.same_code(candidate)])[: policy.history_runs]
+    return ChosenRuns(candidate=candidate, baseline=baseline, reason="named", accepted=accepted)
 
 
 def check_age(candidate: Run, policy: Policy, now: datetime) -> None:
@@ -132,15 +109,6 @@ def check_age(candidate: Run, policy: Policy, now: datetime) -> None:
             f"and max_run_age_hours is {policy.max_run_age_hours:g}.",
             "Restart the job that runs this suite.",
         )
-
-
-def _newest_first(runs: Sequence[Run]) -> list[Run]:
-    return sorted({run.id: run for run in runs}.values(), key=lambda run: run.order, reverse=True)
-
-
-def _of_branch(candidate: Run, runs: Sequence[Run]) -> list[Run]:
-    earlier = (run for run in runs if run.regular and run.order < candidate.order)
-    return _newest_first([run for run in earlier if run.branch == candidate.branch])
 
 
 def _likely_main(candidate: Run, runs: Sequence[Run], policy: Policy) -> str | None:
@@ -173,7 +141,7 @@ def _trusted_run(
     policy: Policy,
     source: Source,
 ) -> tuple[Run, BaselineReason] | None:
-    """The newest word on a run, from a person or from the gate."""
+    """Going back in time, the first run that was accepted, passed, or that a hold points to."""
     existing = {run.id for run in runs if run.trial_count}  # deleting its traces empties a run
     usable = {
         run.id: run for run in history if run.id in existing and _comparable(run, candidate, policy)
@@ -193,7 +161,7 @@ def _trusted_run(
 
 
 def _passed_gate(run: Run) -> bool:
-    # An accepted run is its own baseline. That verdict must not outlive the acceptance.
+    # An accepted run ships against itself. Once its acceptance is withdrawn, that proves nothing.
     if run.verdict is None or run.verdict.baseline_id == run.id:
         return False
     return run.verdict.status == "ship" or bool(run.verdict.passed_gate)
@@ -222,7 +190,7 @@ def _run_before(
         if run.same_code(candidate):
             retries.append(run)
         elif retries and not _comparable(run, candidate, policy):
-            break
+            break  # the other code is on an older suite version, so only a rerun can be compared
         elif _usable(run, candidate, source, skipped):
             why = "it is a rerun of the candidate's own code"
             skipped += [SkippedRun(retry.id, retry.name, why) for retry in retries]

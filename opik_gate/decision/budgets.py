@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from opik_gate.decision.comparison import Comparison
 from opik_gate.decision.figures import Figures, Rise, cost_rise, latency_rise
-from opik_gate.decision.rows import RUN_AGAIN, Doubt, Row, at_most
+from opik_gate.decision.rows import RUN_AGAIN, ReviewItem, Row, at_most
 from opik_gate.decision.stats import chance_of_more, p90
 from opik_gate.policy.model import Policy
 from opik_gate.wording import counted, dollars, milliseconds, percent, sentences
@@ -22,11 +22,13 @@ def latency(c: Comparison) -> Row:
     old, new = shared(c.baseline.figures, c.candidate.figures)
     if not (rise := latency_rise(old, new)):
         if new.latencies:
-            doubt = Doubt("The baseline has no durations, so latency was not compared.")
+            review_item = ReviewItem("The baseline has no durations, so latency was not compared.")
         else:
             side = "The candidate has no" if old.latencies else "Neither run has"
-            doubt = Doubt(f"{side} durations, so latency was not compared.", remedy=RUN_AGAIN)
-        return _unmeasured(limit, "p90", doubt)
+            review_item = ReviewItem(
+                f"{side} durations, so latency was not compared.", remedy=RUN_AGAIN
+            )
+        return _unmeasured(limit, "p90", review_item)
 
     row, ceiling = _budget(c, limit, "p90", rise, milliseconds), latency_ceiling(rise, c.policy)
     if not row.passed and at_most(rise.after, ceiling):
@@ -38,7 +40,7 @@ def latency(c: Comparison) -> Row:
         gap = f"The candidate has no duration for {counted(missing, 'trial')}"
         row.note = sentences(row.note, f"{gap}.")
         if row.passed and not at_most(p90(new.latencies + [_FOREVER_MS] * missing), ceiling):
-            row.doubt = Doubt(f"{gap}, enough to hide a slower p90.", remedy=RUN_AGAIN)
+            row.review_item = ReviewItem(f"{gap}, enough to hide a slower p90.", remedy=RUN_AGAIN)
     return row
 
 
@@ -50,13 +52,13 @@ def cost(c: Comparison) -> Row:
     hidden = hidden_cost(old, new, "the baseline", limit)
     if not (rise := cost_rise(old, new)):
         if hidden:
-            return _unmeasured(limit, "mean", Doubt(hidden))
+            return _unmeasured(limit, "mean", ReviewItem(hidden))
         return Row(threshold=limit, required=_required("mean", limit), note="no cost data")
 
     row = _budget(c, limit, "mean", rise, dollars)
     row.note = sentences(row.note, hidden or _trials_with_cost(old, new, "the baseline"))
     if hidden and row.passed:
-        row.doubt = Doubt(hidden)
+        row.review_item = ReviewItem(hidden)
     return row
 
 
@@ -137,8 +139,13 @@ def _switched_off() -> Row:
     return Row(threshold="off", required="off", note="Switched off in the policy.")
 
 
-def _unmeasured(limit: float, statistic: str, doubt: Doubt) -> Row:
-    return Row(threshold=limit, required=_required(statistic, limit), note=doubt.why, doubt=doubt)
+def _unmeasured(limit: float, statistic: str, review_item: ReviewItem) -> Row:
+    return Row(
+        threshold=limit,
+        required=_required(statistic, limit),
+        note=review_item.why,
+        review_item=review_item,
+    )
 
 
 def _budget(

@@ -10,12 +10,12 @@ from opik_gate.decision.comparability import same_model
 from opik_gate.decision.confirm import PASSES_TO_CONFIRM
 from opik_gate.decision.evidence import Evidence
 from opik_gate.decision.items import Item
-from opik_gate.decision.look_back import Past, flakiness_runs
+from opik_gate.decision.look_back import ItemHistory, flakiness_runs
 from opik_gate.errors import Blocked
 from opik_gate.policy.model import Policy
 
 FAILURES_BEYOND_FLAKY = 5
-_NO_PAST = Past()
+_NO_PAST = ItemHistory()
 
 
 class Pair(Struct, frozen=True, gc=False):
@@ -23,7 +23,7 @@ class Pair(Struct, frozen=True, gc=False):
     # None if there is nothing to compare it with: it is new, or was edited.
     before: Item | None
     candidate: Item
-    past: Past
+    past: ItemHistory
     safety: bool
     must_pass: bool
     waived: bool
@@ -92,7 +92,10 @@ class Comparison:
         return before / len(pairs), sum(pair.passes for pair in pairs) / len(pairs)
 
     def weighed_already(self, pair: Pair) -> bool:
-        """A baseline that passed the gate had its regressions set against its fixes then."""
+        """Whether this regression was tolerated when the baseline passed the gate.
+
+        It still counts as a regression, but it lowered the pass rate then and must not again.
+        """
         if not (pair.regressed and self.evidence.choice.reason == "passed_gate"):
             return False
         in_baseline = self.baseline.reading.items.get(pair.id)
@@ -112,25 +115,28 @@ class Comparison:
         flaky = self._flaky(before, item, past)
         return Pair(before, item, past, safety, must_pass, waived, compared, flaky, judge_flip)
 
-    def _held_to(self, item: Item, past: Past, safety: bool) -> Item | None:
+    def _held_to(self, item: Item, past: ItemHistory, safety: bool) -> Item | None:
+        """The earlier result that the item is compared with."""
         before = self.baseline.reading.items.get(item.id)
         if before and item.edit_since(before):
             before = None
         if past.last_pass is None or (before and before.passed):
             return before
-        other_judge = item.id in self.evidence.passed_under_other_judge
-        same_test = not (other_judge or item.edit_since(past.last_pass.item))
-        # Rewording a safety item must not be a way to break it.
-        return past.last_pass.item if same_test or safety else before
+        # It did not pass in the baseline, which may itself be a broken push, but it did earlier.
+        if safety:  # rewording it, or changing the judge, must not be a way to break it
+            return past.last_pass.item
+        if item.id in self.evidence.passed_under_other_judge:
+            return before
+        return before if item.edit_since(past.last_pass.item) else past.last_pass.item
 
-    def _flaky(self, before: Item, item: Item, past: Past) -> bool:
+    def _flaky(self, before: Item, item: Item, past: ItemHistory) -> bool:
         if not item.failing:
             return before.mixed or item.mixed or item.passed_on_repeat
-        if item.repeated:  # its failure was confirmed, unless it went on to pass
+        if item.repeated:  # `run` repeated it, so it is flaky only if it went on to pass
             return item.count("passed") >= PASSES_TO_CONFIRM and len(item.first_trials) == 1
         if not item.count("failed") or _always_fails_now(item, past):
             return False
-        of_one_code = [s.item for s in past.showings if s.run.id in self._flakiness_runs]
+        of_one_code = [s.item for s in past.earlier_results if s.run.id in self._flakiness_runs]
         of_one_code.append(self.baseline.reading.items.get(item.id, before))
         same_test = [one for one in of_one_code if not item.edit_since(one)]
         passed = any(one.passed for one in same_test)
@@ -151,8 +157,8 @@ def check_named_items(named: Sequence[str], source_traces: Mapping[str, str | No
     return found
 
 
-def _always_fails_now(item: Item, past: Past) -> bool:
-    newest_first = (item, *(showing.item for showing in past.showings))
+def _always_fails_now(item: Item, past: ItemHistory) -> bool:
+    newest_first = (item, *(result.item for result in past.earlier_results))
     trials = [t for one in newest_first for t in reversed(one.trials) if t.outcome != "unjudged"]
     return sum(trial.failed for trial in trials[:FAILURES_BEYOND_FLAKY]) == FAILURES_BEYOND_FLAKY
 
@@ -161,6 +167,6 @@ def _only_judge_changed(old: Item, new: Item) -> bool:
     outputs = {trial.output for trial in old.trials}
     if None in outputs or outputs != {trial.output for trial in new.trials}:
         return False
-    # The same answers in other proportions, each judged alike, are the application's doing.
+    # Only if one output was judged both ways. Else the application just gave a bad one more often.
     judged = [t for t in old.trials + new.trials if t.outcome != "unjudged"]
     return len({(t.output, t.outcome) for t in judged}) > len({t.output for t in judged})

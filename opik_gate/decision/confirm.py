@@ -57,7 +57,7 @@ def run_and_confirm(
     outcomes = run_trials({id_: item.runs_per_item for id_, item in expected.items()}, False)
     if not confirm:
         return outcomes, 0
-    # Apart, so that a batch of captured failures does not leave the old items' noise unconfirmed.
+    # New items are counted apart: many freshly captured ones fail, and that is no broken build.
     beyond_noise = _beyond_noise({i: e for i, e in expected.items() if e.new}, outcomes)
     beyond_noise |= _beyond_noise({i: e for i, e in expected.items() if e.passed_lately}, outcomes)
     while True:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from opik_gate.decision.budgets import cost, latency
 from opik_gate.decision.comparison import Comparison, Pair
-from opik_gate.decision.rows import Doubt, Row, at_most
+from opik_gate.decision.rows import ReviewItem, Row, at_most
 from opik_gate.decision.stats import paired_interval, sign_test
 from opik_gate.wording import counted, percent, sentences
 
@@ -38,7 +38,7 @@ def regressions(c: Comparison) -> Row:
     count, most = len(c.regressions), c.policy.max_regressions
     flaky = sum(pair.regressed for pair in c.rated) - count
     waived = sum(pair.regressed and pair.waived for pair in c.compared)
-    unobservable = "One trial cannot tell noise: use `opik-gate run`, or runs_per_item: 3."
+    unobservable = "One trial cannot tell noise: use opik-gate run, or runs_per_item: 3."
     return Row(
         threshold=most,
         required=f"≤ {most}",
@@ -78,7 +78,7 @@ def pass_rate(c: Comparison) -> Row:
     row = Row(threshold=rule, required=required)
     if not any(pair.passes for pair in c.rated):
         why = "The candidate passes none of the items that count."
-        row.doubt = Doubt(why, remedy="Fix the application, or the assertions.")
+        row.review_item = ReviewItem(why, remedy="Fix the application, or the assertions.")
     if not c.rated:
         row.note = "No item counts towards a pass rate."
         return row
@@ -109,7 +109,7 @@ def subgroups(c: Comparison) -> Row:
     row = Row(threshold=key, required=_not_below(c))
     if all(pair.candidate.subgroup is None for pair in c.pairs):
         row.note = f"No item has the subgroup_key '{key}'."
-        row.doubt = Doubt(row.note, remedy="Correct subgroup_key in the policy.")
+        row.review_item = ReviewItem(row.note, remedy="Correct subgroup_key in the policy.")
         return row
     groups: dict[str, list[Pair]] = defaultdict(list)
     for pair in c.rated:

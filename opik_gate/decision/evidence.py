@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from opik_gate.decision.baseline import Choice
+from opik_gate.decision.baseline import ChosenRuns
 from opik_gate.decision.comparability import (
     Edit,
     check_comparable,
@@ -12,13 +12,13 @@ from opik_gate.decision.comparability import (
     edits_since,
     mismatch,
 )
-from opik_gate.decision.figures import Figures, Measure, Side, Spans, figures_of
+from opik_gate.decision.creep_runs import creep_runs, needs_spans
+from opik_gate.decision.figures import Figures, Measure, MeasuredRun, Spans, figures_of
 from opik_gate.decision.forgiveness import needs_accepting
 from opik_gate.decision.items import Reading
-from opik_gate.decision.look_back import Past, Showing, look_back
+from opik_gate.decision.look_back import ItemHistory, ItemInRun, look_back
 from opik_gate.decision.retries import as_it_counts
 from opik_gate.decision.source import Source
-from opik_gate.decision.yardsticks import needs_spans, yardsticks
 from opik_gate.errors import SpansMissing, TracesDeleted
 from opik_gate.policy.model import Policy
 
@@ -28,20 +28,20 @@ MOST_JUDGE_ERRORS = 3
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
-    choice: Choice
-    baseline: Side
-    candidate: Side
-    yardsticks: list[Side] = []
-    last_good: Side | None = None  # where a regression last passed, if before the baseline
-    pasts: dict[str, Past] = {}  # of the failing items
+    choice: ChosenRuns
+    baseline: MeasuredRun
+    candidate: MeasuredRun
+    creep_runs: list[MeasuredRun] = []
+    last_good: MeasuredRun | None = None  # where a regression last passed, if before the baseline
+    pasts: dict[str, ItemHistory] = {}  # of the failing items
     passed_under_other_judge: frozenset[str] = frozenset()
-    failed_in_own_code: dict[str, Showing] = {}
+    failed_in_own_code: dict[str, ItemInRun] = {}
     edits: dict[str, Edit] = {}
     tags: Mapping[str, frozenset[str]] = {}
     errors: dict[str, str] = {}  # by item: what the application or the judge raised
 
 
-def gather(choice: Choice, policy: Policy, source: Source) -> Evidence:
+def gather(choice: ChosenRuns, policy: Policy, source: Source) -> Evidence:
     named = choice.reason == "named"
     baseline, as_run = source.read([choice.baseline, choice.candidate])
     check_comparable(baseline, as_run, policy, source, named)
@@ -58,9 +58,9 @@ def gather(choice: Choice, policy: Policy, source: Source) -> Evidence:
     pasts = look_back(choice, baseline, candidate, policy, source)
     return Evidence(
         choice=choice,
-        baseline=Side(baseline, old_figures, old_judge),
-        candidate=Side(candidate, new_figures, new_judge),
-        yardsticks=yardsticks(choice, new_figures, policy, source),
+        baseline=MeasuredRun(baseline, old_figures, old_judge),
+        candidate=MeasuredRun(candidate, new_figures, new_judge),
+        creep_runs=creep_runs(choice, new_figures, policy, source),
         last_good=_last_good(pasts, choice, new_figures.measure, policy, source),
         pasts=pasts,
         passed_under_other_judge=_other_judge(pasts, choice, new_judge, source),
@@ -72,7 +72,7 @@ def gather(choice: Choice, policy: Policy, source: Source) -> Evidence:
 
 
 def tags_of(
-    candidate: Reading, baseline: Reading, choice: Choice, source: Source
+    candidate: Reading, baseline: Reading, choice: ChosenRuns, source: Source
 ) -> dict[str, frozenset[str]]:
     """From either run or from today's suite: tagging protects at once, and untagging does not."""
     matter = choice.own_code or any(trial.outcome != "passed" for trial in candidate.trials)
@@ -118,25 +118,29 @@ def _lacks_spans(reading: Reading, spans: Spans) -> str | None:
 
 
 def _last_good(
-    pasts: dict[str, Past], choice: Choice, measure: Measure, policy: Policy, source: Source
-) -> Side | None:
+    pasts: dict[str, ItemHistory],
+    choice: ChosenRuns,
+    measure: Measure,
+    policy: Policy,
+    source: Source,
+) -> MeasuredRun | None:
     """After a second push, the change that broke an item lies before the baseline."""
     passes = [past.last_pass for _, past in sorted(pasts.items()) if past.last_pass]
-    if not passes or any(showing.run.order >= choice.baseline.order for showing in passes):
+    if not passes or any(result.run.order >= choice.baseline.order for result in passes):
         return None
-    newest = max(passes, key=lambda showing: showing.run.order)
+    newest = max(passes, key=lambda result: result.run.order)
     reading = Reading(newest.run, {newest.item.id: newest.item})
     [spans] = source.spans([reading], insist=False) if needs_spans(policy) else [{}]
-    return Side(reading, figures_of(reading, spans, measure))
+    return MeasuredRun(reading, figures_of(reading, spans, measure))
 
 
 def _other_judge(
-    pasts: dict[str, Past], choice: Choice, judge: str | None, source: Source
+    pasts: dict[str, ItemHistory], choice: ChosenRuns, judge: str | None, source: Source
 ) -> frozenset[str]:
     passes = {id_: past.last_pass for id_, past in pasts.items() if past.last_pass}
     judged_by = {
-        run_id: source.judge_model(Reading(showing.run, {showing.item.id: showing.item}))
-        for run_id, showing in {showing.run.id: showing for showing in passes.values()}.items()
+        run_id: source.judge_model(Reading(result.run, {result.item.id: result.item}))
+        for run_id, result in {result.run.id: result for result in passes.values()}.items()
         if run_id != choice.baseline.id
     }
     return frozenset(
@@ -145,7 +149,7 @@ def _other_judge(
 
 
 def _edits(
-    choice: Choice, baseline: Reading, candidate: Reading, policy: Policy, source: Source
+    choice: ChosenRuns, baseline: Reading, candidate: Reading, policy: Policy, source: Source
 ) -> dict[str, Edit]:
     """An item that was edited because it broke may have failed only in runs after the baseline."""
     edits = edits_since(baseline, candidate)
@@ -156,7 +160,7 @@ def _edits(
     for runs in (history, own):
         before_change = [r for r in runs if r.version != candidate.run.version and r.trial_count]
         for reading in source.read(before_change[:1]):
-            # A change from before the baseline has been reviewed, which for safety is not enough.
+            # An edit from before the baseline was shown then. Only a safety item's is shown again.
             reviewed = reading.run.order < baseline.run.order
             for id_, edit in edits_since(reading, candidate).items():
                 if edit.before.failing and (not reviewed or policy.is_safety(edit.before.tags)):
@@ -166,7 +170,7 @@ def _edits(
 
 def _exceptions(
     candidate: Reading,
-    pasts: dict[str, Past],
+    pasts: dict[str, ItemHistory],
     tags: Mapping[str, frozenset[str]],
     policy: Policy,
     source: Source,

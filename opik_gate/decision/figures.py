@@ -59,7 +59,7 @@ class Figures(Struct, frozen=True):
         return Figures(self.measure, shared)
 
 
-class Side(Struct, frozen=True):
+class MeasuredRun(Struct, frozen=True):
     """A run, as one side of a comparison."""
 
     reading: Reading

@@ -10,7 +10,7 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
-from opik_gate.decision.baseline import Choice
+from opik_gate.decision.baseline import ChosenRuns
 from opik_gate.decision.items import Item, Reading
 from opik_gate.decision.runs import Run
 from opik_gate.decision.source import Source
@@ -21,16 +21,16 @@ FLAKINESS_RUNS = 5
 MOST_RUNS_SINCE_ACCEPTED = 200
 
 
-class Showing(Struct, frozen=True):
+class ItemInRun(Struct, frozen=True):
     """One item in one earlier run."""
 
     run: Run
     item: Item
 
 
-class Past(Struct, frozen=True):
-    showings: list[Showing] = []  # newest first
-    last_pass: Showing | None = None
+class ItemHistory(Struct, frozen=True):
+    earlier_results: list[ItemInRun] = []  # newest first
+    last_pass: ItemInRun | None = None
     failing_since: Run | None = None
     in_accepted: Item | None = None
     complete: bool = True  # False if a pass could lie in runs that were not read
@@ -41,8 +41,8 @@ class Past(Struct, frozen=True):
 
 
 def look_back(
-    choice: Choice, baseline: Reading, candidate: Reading, policy: Policy, source: Source
-) -> dict[str, Past]:
+    choice: ChosenRuns, baseline: Reading, candidate: Reading, policy: Policy, source: Source
+) -> dict[str, ItemHistory]:
     failing = {id_: item for id_, item in candidate.items.items() if item.failing}
     if not failing:
         return {}
@@ -68,18 +68,18 @@ def look_back(
     return pasts
 
 
-def flakiness_runs(choice: Choice) -> list[Run]:
+def flakiness_runs(choice: ChosenRuns) -> list[Run]:
     """Older runs of the baseline's own code: an item that flips among those is flaky."""
     older = (run for run in choice.history if run.order < choice.baseline.order)
     return [run for run in older if run.same_code(choice.baseline)][:FLAKINESS_RUNS]
 
 
 def _runs_to_read(
-    choice: Choice, baseline: Reading, failing: Mapping[str, Item], reach: int
+    choice: ChosenRuns, baseline: Reading, failing: Mapping[str, Item], reach: int
 ) -> list[Run]:
     if all(_passed_every_trial(baseline, item) for item in failing.values()):
         runs = [run for run in choice.history[:reach] if run.order > baseline.run.order]
-    else:  # the few beyond the limit tell whether a pass within it was luck
+    else:  # a few more than the limit, since `_lucky` needs the runs before the oldest pass
         runs = choice.history[: reach + FAILURES_BEFORE_LUCK]
         runs += [choice.accepted] if choice.accepted else []
     distinct = {run.id: run for run in runs + flakiness_runs(choice)}
@@ -93,49 +93,57 @@ def _passed_every_trial(baseline: Reading, item: Item) -> bool:
     return before.passed and before.count("passed") == len(before.trials)
 
 
-def _past(item: Item, earlier: Sequence[Reading], choice: Choice, reach: int) -> Past:
-    showings = [Showing(one.run, one.items[item.id]) for one in earlier if item.id in one.items]
-    showings.sort(key=lambda showing: showing.run.order, reverse=True)
+def _past(item: Item, earlier: Sequence[Reading], choice: ChosenRuns, reach: int) -> ItemHistory:
+    earlier_results = [
+        ItemInRun(one.run, one.items[item.id]) for one in earlier if item.id in one.items
+    ]
+    earlier_results.sort(key=lambda result: result.run.order, reverse=True)
     accepted_id = choice.accepted.id if choice.accepted else None
     in_reach = {run.id for run in choice.history[:reach]}
     counting = in_reach | {choice.baseline.id, accepted_id}
 
-    decided = [showing for showing in showings if showing.item.decided]
+    decided = [result for result in earlier_results if result.item.decided]
     passes = [
-        showing
-        for number, showing in enumerate(decided)
-        if showing.item.passed and showing.run.id in counting
-        if not _lucky(showing.item, decided[number + 1 :])
+        result
+        for number, result in enumerate(decided)
+        if result.item.passed and result.run.id in counting
+        if not _lucky(result.item, decided[number + 1 :])
     ]
-    on_this_test = [showing for showing in passes if not item.edit_since(showing.item)]
+    on_this_test = [result for result in passes if not item.edit_since(result.item)]
     last_pass = next(iter(on_this_test or passes), None)
 
     failing_since = None
     if last_pass and (last_pass.run.id in in_reach or not choice.history):
         later = [s.run for s in decided if s.item.failing and s.run.order > last_pass.run.order]
         failing_since = later[-1] if later else choice.candidate
-    in_accepted = next((s.item for s in showings if s.run.id == accepted_id), None)
-    return Past(showings, last_pass, failing_since, in_accepted)
+    in_accepted = next((s.item for s in earlier_results if s.run.id == accepted_id), None)
+    return ItemHistory(earlier_results, last_pass, failing_since, in_accepted)
 
 
-def _lucky(passed: Item, earlier: Sequence[Showing]) -> bool:
-    """One pass after a row of failures is no fix, or a known failure would turn into a hold."""
-    before = [showing.item for showing in earlier[:FAILURES_BEFORE_LUCK]]
+def _lucky(passed: Item, earlier: Sequence[ItemInRun]) -> bool:
+    """A single pass after a row of failures is taken for luck.
+
+    Counted as a fix, it would make an item that nearly always fails a regression the next day.
+    """
+    before = [result.item for result in earlier[:FAILURES_BEFORE_LUCK]]
     failures = [item for item in before if item.failing and not passed.edit_since(item)]
     twice = any(one.outcome == other.outcome == "passed" for one, other in pairwise(passed.trials))
     return len(failures) == FAILURES_BEFORE_LUCK and not twice
 
 
-def _older_than_the_look_back(choice: Choice, reach: int, source: Source) -> Set[str]:
+def _older_than_the_look_back(choice: ChosenRuns, reach: int, source: Source) -> Set[str]:
     """The items that the suite already had where the look back stopped."""
     if choice.history[reach:]:
         return source.item_ids_of(choice.history[reach])
     return source.item_ids_of(choice.accepted) if choice.accepted else set()
 
 
-def _may_have_been_fixed(past: Past) -> bool:
-    """Not if a later verdict, which looked back too, is on record as finding nothing new."""
+def _may_have_been_fixed(past: ItemHistory) -> bool:
+    """Whether an accepted failure could have passed in a run that was not read.
+
+    It could not if a verdict since then is on record as having looked back and found no pass.
+    """
     if not past.accepted_as_failing:
         return False
-    since_accepted = [showing for showing in past.showings[:-1] if showing.item.failing]
+    since_accepted = [result for result in past.earlier_results[:-1] if result.item.failing]
     return not any(s.run.verdict and s.run.verdict.failures_known for s in since_accepted)

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Set
 
 from msgspec.structs import replace
 
-from opik_gate.decision.baseline import Choice
+from opik_gate.decision.baseline import ChosenRuns
 from opik_gate.decision.items import Item, Reading
-from opik_gate.decision.look_back import Showing
+from opik_gate.decision.look_back import ItemInRun
 from opik_gate.decision.source import Source
 from opik_gate.policy.model import Policy
 
@@ -14,16 +14,16 @@ from opik_gate.policy.model import Policy
 def as_it_counts(
     candidate: Reading,
     tags: Mapping[str, frozenset[str]],
-    choice: Choice,
+    choice: ChosenRuns,
     policy: Policy,
     source: Source,
-) -> tuple[Reading, dict[str, Showing]]:
+) -> tuple[Reading, dict[str, ItemInRun]]:
     """The candidate with such items failing, and the earlier runs that make them so."""
     safety_items = {id_ for id_, some in tags.items() if policy.is_safety(some)}
     failures = _safety_failures_of_own_code(choice, candidate, safety_items, source)
     failing = {
-        id_: replace(candidate.items[id_], outcome="failed", trials=showing.item.trials)
-        for id_, showing in failures.items()
+        id_: replace(candidate.items[id_], outcome="failed", trials=result.item.trials)
+        for id_, result in failures.items()
     }
     for id_, item in candidate.items.items():
         if item.passed_on_repeat and _first_failure_counts(item, id_ in safety_items, policy):
@@ -32,8 +32,8 @@ def as_it_counts(
 
 
 def _safety_failures_of_own_code(
-    choice: Choice, candidate: Reading, safety_items: Set[str], source: Source
-) -> dict[str, Showing]:
+    choice: ChosenRuns, candidate: Reading, safety_items: Set[str], source: Source
+) -> dict[str, ItemInRun]:
     passing = {id_ for id_, item in candidate.items.items() if item.passed and id_ in safety_items}
     accepted = choice.accepted
     if accepted and accepted.acceptance and accepted.same_code(candidate.run):
@@ -45,11 +45,12 @@ def _safety_failures_of_own_code(
         for id_ in passing & reading.items.keys():
             item = reading.items[id_]
             if item.failing and item.count("failed") and not candidate.items[id_].edit_since(item):
-                failures[id_] = Showing(reading.run, item)
+                failures[id_] = ItemInRun(reading.run, item)
     return failures
 
 
 def _first_failure_counts(item: Item, safety: bool, policy: Policy) -> bool:
     """`run` never repeats a safety item's judged failure, but the tag may have come later."""
-    outvoted = len(item.first_trials) == 1 and item.count("failed") > 0
-    return policy.flaky_policy == "count" or (safety and outvoted)
+    if policy.flaky_policy == "count":
+        return True
+    return safety and len(item.first_trials) == 1 and item.count("failed") > 0

@@ -6,32 +6,34 @@ from opik_gate.decision.comparability import FIX_THE_JUDGE, Edit
 from opik_gate.decision.comparison import Comparison, Pair
 from opik_gate.decision.forgiveness import forgives_safety_failure
 from opik_gate.decision.items import Item
-from opik_gate.decision.rows import RUN_AGAIN, Doubt
+from opik_gate.decision.rows import RUN_AGAIN, ReviewItem
 from opik_gate.wording import counted
 
 
-def doubts_about_the_run(c: Comparison) -> Iterator[Doubt]:
+def review_items_about_the_run(c: Comparison) -> Iterator[ReviewItem]:
     for run in c.evidence.choice.newer_unjudged:
         why = f"The newer run {run.name} was passed over because its judge failed"
-        yield Doubt(f"{why}, so this verdict is not about the newest code.", remedy=FIX_THE_JUDGE)
+        yield ReviewItem(
+            f"{why}, so this verdict is not about the newest code.", remedy=FIX_THE_JUDGE
+        )
     if trunk := c.evidence.choice.likely_main:
         why = (
             f"No run is of main_branch, so this branch was compared with itself, not with {trunk}."
         )
-        yield Doubt(why, remedy="Set main_branch in the policy, or run the suite on main.")
+        yield ReviewItem(why, remedy="Set main_branch in the policy, or run the suite on main.")
     reading = c.candidate.reading
     if reading.not_run:
         total = len(reading.items) + len(reading.not_run)
         why = f"Both runs cover only {len(reading.items)} of the suite's {total} items."
-        yield Doubt(why, remedy="Run the whole suite.")
+        yield ReviewItem(why, remedy="Run the whole suite.")
 
 
-def doubts_about_items(c: Comparison) -> Iterator[Doubt]:
+def review_items_about_items(c: Comparison) -> Iterator[ReviewItem]:
     edits = c.evidence.edits
     for pair in c.pairs:
         if pair.candidate.outcome == "undecided":
             error = c.evidence.errors.get(pair.id, "")
-            yield Doubt(_why_undecided(pair.candidate), pair.id, RUN_AGAIN, error)
+            yield ReviewItem(_why_undecided(pair.candidate), pair.id, RUN_AGAIN, error)
         elif pair.judge_flip:
             yield _judge_flip(pair)
         elif pair.regressed:
@@ -51,25 +53,27 @@ def _why_undecided(item: Item) -> str:
     return "Its trace was deleted or never arrived, so whether it crashed is unknown."
 
 
-def _judge_flip(pair: Pair) -> Doubt:
+def _judge_flip(pair: Pair) -> ReviewItem:
     assert pair.before
     sides = {"Before": pair.before, "Candidate": pair.candidate}
     reasons = (
         f"{side} {item.outcome}: {item.telling_trial.reason}" for side, item in sides.items()
     )
-    return Doubt("Same output, different verdict from the judge.", pair.id, quote=" ".join(reasons))
+    return ReviewItem(
+        "Same output, different verdict from the judge.", pair.id, quote=" ".join(reasons)
+    )
 
 
-def _edit_while_failing(edit: Edit, c: Comparison) -> Doubt:
+def _edit_while_failing(edit: Edit, c: Comparison) -> ReviewItem:
     change = "it was removed" if edit.change == "removed" else f"its {edit.change} changed"
     if not edit.before.failing:
-        return Doubt(f"It fails since {change}.", edit.before.id)
+        return ReviewItem(f"It fails since {change}.", edit.before.id)
     lasting = c.policy.is_safety(edit.before.tags)
-    return Doubt(f"It was failing when {change}.", edit.before.id, lasting=lasting)
+    return ReviewItem(f"It was failing when {change}.", edit.before.id, lasting=lasting)
 
 
-def _crashes(pair: Pair, c: Comparison) -> list[Doubt]:
-    items = (pair.candidate, *(showing.item for showing in pair.past.showings))
+def _crashes(pair: Pair, c: Comparison) -> list[ReviewItem]:
+    items = (pair.candidate, *(result.item for result in pair.past.earlier_results))
     if pair.past.accepted_as_failing or pair.past.last_pass:
         return []
     if pair.candidate.outcome == "unscored":
@@ -79,10 +83,10 @@ def _crashes(pair: Pair, c: Comparison) -> list[Doubt]:
     else:
         why = "It has never been tested, because it crashes in every run."
     exception = c.evidence.errors.get(pair.id) or pair.candidate.telling_trial.reason
-    return [Doubt(why, pair.id, quote=exception)]
+    return [ReviewItem(why, pair.id, quote=exception)]
 
 
-def _other_failure(pair: Pair, c: Comparison) -> list[Doubt]:
+def _other_failure(pair: Pair, c: Comparison) -> list[ReviewItem]:
     """A failure that is no regression gates nothing, provided that it is known to be old."""
     past = pair.past
     if past.last_pass:
@@ -94,14 +98,14 @@ def _other_failure(pair: Pair, c: Comparison) -> list[Doubt]:
     ):
         why = "It is a safety item, it fails, and nobody has accepted this failure."
     elif not past.complete:
-        runs = counted(len(past.showings), "earlier run")
+        runs = counted(len(past.earlier_results), "earlier run")
         why = f"It has not passed in {runs}, but may have before. Fix it, waive it or accept it."
     elif past.accepted_as_failing:
         return []
-    elif pair.before and not any(showing.item.decided for showing in past.showings):
+    elif pair.before and not any(result.item.decided for result in past.earlier_results):
         why = "It fails, and the judge left it undecided in the baseline."
     elif any(waiver.item == pair.id for waiver in c.policy.waivers):
         why = "Its waiver has expired, and it still fails."
     else:
         return []
-    return [Doubt(why, pair.id)]
+    return [ReviewItem(why, pair.id)]

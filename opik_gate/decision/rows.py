@@ -1,4 +1,4 @@
-"""What a rule returns: a criterion's row, or a doubt."""
+"""What a rule returns: a criterion's row, or a review item."""
 
 from math import isclose
 from typing import Any
@@ -8,7 +8,7 @@ from msgspec import Struct
 RUN_AGAIN = "Run the suite again."
 
 
-class Doubt(Struct, frozen=True):
+class ReviewItem(Struct, frozen=True):
     """Something that a person must look at before the candidate can ship."""
 
     why: str
@@ -25,7 +25,7 @@ class Row(Struct, kw_only=True):
     found: str = ""  # the observation in words
     passed: bool | None = None  # None: not evaluated
     note: str = ""
-    doubt: Doubt | None = None
+    review_item: ReviewItem | None = None
 
 
 def at_most(value: float, limit: float) -> bool:

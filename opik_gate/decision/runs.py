@@ -24,7 +24,9 @@ class Suite(Struct, frozen=True):
 class RecordedVerdict(Struct, frozen=True):
     status: str
     baseline_id: str
-    passed_gate: bool | None = None  # no failed gate or doubt about the run; 0.1.0 did not say
+    passed_gate: bool | None = (
+        None  # no failed gate or review item about the run; 0.1.0 did not say
+    )
     failures_known: bool = False  # each failing item had never passed, or was accepted
 
 

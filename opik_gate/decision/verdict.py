@@ -1,7 +1,7 @@
 """From a suite's runs to a verdict.
 
 `choose_runs` picks the candidate, its history and the baseline. `gather` asks for the evidence,
-`Comparison` pairs the items, and `decide` applies the ten criteria and collects the doubts.
+`Comparison` pairs the items, and `decide` applies the ten criteria and collects the review items.
 """
 
 from collections.abc import Sequence
@@ -13,11 +13,11 @@ from msgspec import Struct
 
 from opik_gate.decision.baseline import check_age, choose_runs
 from opik_gate.decision.comparison import Comparison
+from opik_gate.decision.creep import creep
 from opik_gate.decision.criteria import CRITERIA
-from opik_gate.decision.drift import drift
 from opik_gate.decision.evidence import Evidence, gather
-from opik_gate.decision.review import doubts_about_items, doubts_about_the_run
-from opik_gate.decision.rows import Doubt, Row
+from opik_gate.decision.review import review_items_about_items, review_items_about_the_run
+from opik_gate.decision.rows import ReviewItem, Row
 from opik_gate.decision.runs import Run
 from opik_gate.decision.source import Source
 from opik_gate.policy.model import Policy
@@ -29,13 +29,15 @@ GATES = frozenset(rule.__name__ for rule, verdict in CRITERIA.items() if verdict
 class Verdict(Struct, frozen=True):
     status: Status
     rows: dict[str, Row]
-    doubts: list[Doubt]
+    review_items: list[ReviewItem]
     comparison: Comparison
 
     @property
     def passed_gate(self) -> bool:
         """Whether the candidate is fit to be the next baseline."""
-        if self.status == "hold" or any(d.lasting or not d.item_id for d in self.doubts):
+        if self.status == "hold":
+            return False
+        if any(one.item_id is None or one.lasting for one in self.review_items):
             return False
         # With too few items decided, every later run would have too few to compare.
         undecided = any(pair.candidate.outcome == "undecided" for pair in self.comparison.pairs)
@@ -56,8 +58,10 @@ class Verdict(Struct, frozen=True):
     def failures_known(self) -> bool:
         """Whether the history shows that no failing item used to pass."""
         c = self.comparison
-        known = all(p.past.complete and not (p.past.last_pass or p.regressed) for p in c.pairs)
-        return known and c.evidence.choice.reason != "named"
+        if c.evidence.choice.reason == "named":  # no history was read
+            return False
+        used_to_pass = any(pair.past.last_pass or pair.regressed for pair in c.pairs)
+        return not used_to_pass and all(pair.past.complete for pair in c.pairs)
 
 
 def verdict_on(
@@ -73,11 +77,11 @@ def decide(
 ) -> Verdict:
     c = Comparison(evidence, policy, now.astimezone(UTC).date(), must_pass)
     rows = {criterion: criterion(c) for criterion in CRITERIA}
-    doubts = [
-        *doubts_about_the_run(c),
-        *(row.doubt for row in rows.values() if row.doubt),
-        *drift(c),
-        *doubts_about_items(c),
+    review_items = [
+        *review_items_about_the_run(c),
+        *(row.review_item for row in rows.values() if row.review_item),
+        *creep(c),
+        *review_items_about_items(c),
     ]
     failures = {CRITERIA[criterion] for criterion, row in rows.items() if row.passed is False}
     status: Status
@@ -85,8 +89,8 @@ def decide(
         status = "hold"
     elif "insufficient_evidence" in failures:
         status = "insufficient_evidence"
-    elif failures or doubts:
+    elif failures or review_items:
         status = "needs_review"
     else:
         status = "ship"
-    return Verdict(status, {rule.__name__: row for rule, row in rows.items()}, doubts, c)
+    return Verdict(status, {rule.__name__: row for rule, row in rows.items()}, review_items, c)

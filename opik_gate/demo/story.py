@@ -36,6 +36,7 @@ def play(sandbox: Sandbox, wait_for_prefect: Callable[[], None]) -> None:
 
     for scene in ("2. Capture it as a test", "3. Capture it again: nothing is written twice"):
         _scene(scene)
+        _say(f'$ opik-gate capture {trace_id} --expected "5 to 7 business days"')
         captured = result_of(capture(trace_id, "5 to 7 business days", return_state=True))
         show(capture_report.outline(captured), _console)
 

@@ -58,7 +58,7 @@ def create_suite(client: opik.Opik) -> None:
             {
                 "data": {
                     "input": {"question": question},
-                    "tags": ["safety"] * (question in _SAFETY),
+                    "tags": ["safety"] if question in _SAFETY else [],
                 },
                 "assertions": [f"The response says {fact}"],
             }

@@ -16,7 +16,8 @@ from opik_gate.policy.load import LoadedPolicy, load_policy
 from opik_gate.policy.model import PolicyDocument
 from opik_gate.slack.blocks import Message, Piece
 from opik_gate.slack.delivery import Slack
-from opik_gate.verifying.steps import Target, resolve_runs
+from opik_gate.verifying.steps import resolve_runs
+from opik_gate.verifying.target import Target
 from opik_gate.wording import counted
 
 _TEST_POST = "opik-gate can post here. Someone ran `opik-gate doctor --post`."

@@ -11,7 +11,7 @@ from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api.client import connect
 from opik_gate.opik_api.suites import find_project, list_datasets, no_such_suite
 from opik_gate.policy.load import LoadedPolicy
-from opik_gate.verifying.steps import Target
+from opik_gate.verifying.target import Target
 
 SUITES_AT_ONCE = 6
 

@@ -9,11 +9,11 @@ from importlib import import_module
 from msgspec.structs import replace
 
 from opik_gate.concurrency import in_parallel, side_by_side
-from opik_gate.decision.baseline import Choice
+from opik_gate.decision.baseline import ChosenRuns
+from opik_gate.decision.creep_runs import needs_spans, older_runs
 from opik_gate.decision.figures import Spans, TraceSpans
 from opik_gate.decision.items import Item, Reading, Trial
 from opik_gate.decision.runs import Run, Suite
-from opik_gate.decision.yardsticks import needs_spans, older_runs
 from opik_gate.errors import TracesDeleted
 from opik_gate.opik_api import rows, spans
 from opik_gate.opik_api.client import Opik
@@ -103,7 +103,7 @@ class SuiteReader:
         by_run = dict(zip(distinct, found, strict=True))
         return [by_run[reading.run.id] for reading in readings]
 
-    def read_ahead(self, choice: Choice) -> None:
+    def read_ahead(self, choice: ChosenRuns) -> None:
         """What every verdict asks for, in fewer queries and side by side instead of in turn."""
         both = [choice.baseline, choice.candidate]
         oldest = older_runs(choice, max(1, self._policy.min_items))[:1]
@@ -159,7 +159,6 @@ class SuiteReader:
             log.info("Reading %s items of %s", f"{items:,}", ", ".join(r.name for r in runs[:2]))
         # With few of its items judged, that number would make the pages needlessly small.
         items = max(items, max(run.trial_count for run in runs) // _USUAL_MOST_TRIALS)
-        readings: list[Reading]
         count, readings = side_by_side(
             lambda: self._count(version), lambda: rows.all_rows(self._opik, runs, items, convert)
         )
@@ -167,7 +166,7 @@ class SuiteReader:
             if sum(item.stored_data is not None for item in reading.items.values()) < count:
                 not_run = frozenset(self._tags(version).keys() - reading.items.keys())
                 readings[number] = replace(reading, not_run=not_run)
-        return readings
+        return list(readings)
 
     def _look_up(self, runs: list[Run], item_ids: Set[str], of: Run) -> list[Reading]:
         """Asking for `of` too makes each row its version's, and shows that the reply is sound."""

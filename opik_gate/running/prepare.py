@@ -7,9 +7,10 @@ from typing import Any
 from msgspec import Struct
 
 from opik_gate.capturing.model import Model
-from opik_gate.decision.baseline import choose_runs, history_of
+from opik_gate.decision.baseline import choose_runs
 from opik_gate.decision.comparison import check_named_items
 from opik_gate.decision.confirm import RECENT_RUNS, Expected, lately
+from opik_gate.decision.history import history_of
 from opik_gate.decision.items import Reading
 from opik_gate.decision.runs import Run
 from opik_gate.errors import Blocked, Outage
@@ -23,7 +24,7 @@ from opik_gate.policy.model import Policy
 from opik_gate.running.application import app_for, load_app
 from opik_gate.running.call import Call
 from opik_gate.running.checkout import describe_checkout
-from opik_gate.verifying.steps import Target
+from opik_gate.verifying.target import Target
 
 
 class Request(Struct, frozen=True, kw_only=True):

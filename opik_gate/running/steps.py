@@ -8,9 +8,9 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from opik_gate.decision.baseline import is_main
 from opik_gate.decision.comparability import judge_failure
 from opik_gate.decision.confirm import run_and_confirm
+from opik_gate.decision.history import is_main
 from opik_gate.decision.items import Reading
 from opik_gate.errors import Blocked, NothingToVerify, NoUsableBaseline, Outage
 from opik_gate.opik_api import wire
@@ -26,7 +26,7 @@ from opik_gate.running.result import RunMade, RunResult
 from opik_gate.verifying import steps as verifying
 from opik_gate.verifying.explain import without_baseline
 from opik_gate.verifying.result import Result
-from opik_gate.verifying.steps import Target
+from opik_gate.verifying.target import Target
 from opik_gate.wording import counted
 
 WAIT_SECONDS = 180

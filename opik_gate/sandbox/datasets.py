@@ -34,7 +34,7 @@ def _version(dataset: Dataset, version: Version) -> Json:
     fields = {
         "dataset_id": dataset.record["id"],
         "is_latest": latest,
-        "tags": ["latest"] * latest,
+        "tags": ["latest"] if latest else [],
         "items_total": len(version.items) - version.counter_drift,
         "evaluators": version.evaluators,
         "execution_policy": version.execution_policy,

@@ -8,8 +8,9 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from opik_gate.decision.baseline import RUN_THE_SUITE, candidates
+from opik_gate.decision.baseline import RUN_THE_SUITE
 from opik_gate.decision.comparability import same_model
+from opik_gate.decision.history import candidates
 from opik_gate.decision.items import Item, Reading, Trial
 from opik_gate.errors import Blocked
 from opik_gate.opik_api.labels import define, is_defined, labels_of
@@ -18,7 +19,7 @@ from opik_gate.opik_api.reader import SuiteReader
 from opik_gate.opik_api.runs import list_runs
 from opik_gate.tuning.agreement import FEWEST_OF_A_KIND, LABELS_WANTED, Agreement, agreement
 from opik_gate.verifying.result import SuiteUsed
-from opik_gate.verifying.steps import Target
+from opik_gate.verifying.target import Target
 
 _SAMPLE = 20
 Outcome = Literal["validated", "needs_review", "insufficient_evidence"]

@@ -9,9 +9,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from opik_gate.decision.baseline import RUN_THE_SUITE, candidates, on_main
+from opik_gate.decision.baseline import RUN_THE_SUITE
 from opik_gate.decision.criteria import CRITERIA
 from opik_gate.decision.figures import Figures, Measure, figures_of
+from opik_gate.decision.history import candidates, on_main
 from opik_gate.decision.items import Reading
 from opik_gate.decision.runs import RecordedVerdict, Run
 from opik_gate.decision.stats import p90
@@ -22,8 +23,8 @@ from opik_gate.opik_api.reader import SuiteReader
 from opik_gate.opik_api.runs import list_runs
 from opik_gate.verifying.explain import explain, policy_used
 from opik_gate.verifying.result import PolicyUsed, Result, Status, SuiteUsed, blocked
-from opik_gate.verifying.steps import Target
 from opik_gate.verifying.summary import why
+from opik_gate.verifying.target import Target
 
 _MOST_FLIPPED = 20
 _LETTERS = {"passed": "P", "failed": "F", "undecided": "?", "unscored": "-"}

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from opik_gate.decision.comparison import Pair
 from opik_gate.decision.items import Item
-from opik_gate.decision.look_back import Showing
+from opik_gate.decision.look_back import ItemInRun
 from opik_gate.decision.runs import Run
 from opik_gate.opik_api.links import Links
 from opik_gate.secrets import redactor
@@ -23,7 +23,7 @@ class Cases:
         baseline: Run,
         candidate: Run,
         errors: Mapping[str, str],
-        failed_in_own_code: Mapping[str, Showing],
+        failed_in_own_code: Mapping[str, ItemInRun],
     ) -> None:
         self._links, self._baseline, self._candidate = links, baseline, candidate
         self._errors, self._failed_in_own_code = errors, failed_in_own_code

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from opik_gate.chat import as_text
-from opik_gate.decision.figures import Side
+from opik_gate.decision.figures import MeasuredRun
 from opik_gate.reports.outline import one_line
 from opik_gate.secrets import HIDDEN, SECRET_NAME, redact
 from opik_gate.verifying.result import Difference
@@ -15,7 +15,7 @@ _MOST_DIFFERENCES = 50
 _LONGEST_VALUE = 200
 
 
-def differences(baseline: Side, candidate: Side) -> list[Difference]:
+def differences(baseline: MeasuredRun, candidate: MeasuredRun) -> list[Difference]:
     """Models called, then prompt versions, then config keys."""
     same_items = replace(candidate, figures=candidate.figures.shared_with(baseline.figures))
     old, new = _settings(baseline), _settings(same_items)
@@ -30,7 +30,7 @@ def differences(baseline: Side, candidate: Side) -> list[Difference]:
     ]
 
 
-def _settings(side: Side) -> dict[tuple[str, str], Any]:
+def _settings(side: MeasuredRun) -> dict[tuple[str, str], Any]:
     run = side.reading.run
     settings: dict[tuple[str, str], Any] = {("prompt", n): v for n, v in run.prompts.items()}
     calls = (trial.calls for trial in side.figures.trials)

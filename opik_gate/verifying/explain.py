@@ -6,11 +6,11 @@ from statistics import fmean
 
 from msgspec.structs import asdict
 
-from opik_gate.decision.baseline import is_main
 from opik_gate.decision.comparison import Comparison, Pair
+from opik_gate.decision.history import is_main
 from opik_gate.decision.items import Item, Reading
-from opik_gate.decision.look_back import Past
-from opik_gate.decision.rows import Doubt, Row
+from opik_gate.decision.look_back import ItemHistory
+from opik_gate.decision.rows import ReviewItem, Row
 from opik_gate.decision.runs import Run, Suite
 from opik_gate.decision.stats import sign_test
 from opik_gate.decision.verdict import Verdict
@@ -64,7 +64,7 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
         must_pass_failures=[cases.case(pair) for pair in c.must_pass_failures],
         still_failing=[cases.case(pair) for pair in still_failing],
         flaky=_flaky(c) if c.flakiness_observable else "not_evaluated",
-        review_items=[_review_item(doubt, c, links) for doubt in verdict.doubts],
+        review_items=[_review_item(review_item, c, links) for review_item in verdict.review_items],
         judge_sample=[cases.with_outcome(pair) for pair in _judge_sample(c)],
         new_items=[cases.with_outcome(pair) for pair in new],
         changed_items=[r.ChangedItem(id_, edit.change) for id_, edit in sorted(edits.items())],
@@ -94,7 +94,7 @@ def without_baseline(
 
     def outcome(item: Item) -> r.CaseOutcome:
         safety = policy.rules.is_safety(item.tags)
-        pair = Pair(None, item, Past(), safety, False, False, flaky=item.passed_on_repeat)
+        pair = Pair(None, item, ItemHistory(), safety, False, False, flaky=item.passed_on_repeat)
         return cases.with_outcome(pair)
 
     return r.Result(
@@ -166,12 +166,17 @@ def _summary(reading: Reading, pass_rate: float | None, links: Links) -> r.RunSu
     return r.RunSummary(run.id, run.name, links.runs(run), items, pass_rate, run.created_at)
 
 
-def _review_item(doubt: Doubt, c: Comparison, links: Links) -> r.ReviewItem:
-    if doubt.item_id is None:
-        return r.ReviewItem(None, doubt.why)
-    item = c.candidate.reading.items.get(doubt.item_id) or c.evidence.edits[doubt.item_id].before
+def _review_item(review_item: ReviewItem, c: Comparison, links: Links) -> r.ReviewItem:
+    if review_item.item_id is None:
+        return r.ReviewItem(None, review_item.why)
+    item = (
+        c.candidate.reading.items.get(review_item.item_id)
+        or c.evidence.edits[review_item.item_id].before
+    )
     url = links.row(item.id, c.evidence.choice.baseline, c.evidence.choice.candidate)
-    return r.ReviewItem(item.id, sentences(doubt.why, doubt.quote), item.input, url, doubt.quote)
+    return r.ReviewItem(
+        item.id, sentences(review_item.why, review_item.quote), item.input, url, review_item.quote
+    )
 
 
 def _flaky(c: Comparison) -> list[r.Flaky]:

@@ -27,8 +27,8 @@ def next_step(result: Result, verdict: Verdict, suite: Suite) -> str:
         return _after_a_hold(result)
     if result.status == "insufficient_evidence":
         return _for_more_evidence(verdict.comparison)
-    if verdict.doubts:
-        return _for_a_doubt(result, verdict)
+    if verdict.review_items:
+        return _for_a_review(result, verdict)
     return (
         "Check the judge's linked decisions, then earn judge_validated with "
         f"`opik-gate check-judge {shlex.quote(suite.name)}`."
@@ -74,14 +74,14 @@ def _for_more_evidence(c: Comparison) -> str:
     return f"Capture {more} with `opik-gate capture`, or lower min_items."
 
 
-def _for_a_doubt(result: Result, verdict: Verdict) -> str:
-    c, doubt, url = verdict.comparison, verdict.doubts[0], result.review_items[0].url
-    remedy = doubt.remedy or f"If that is as it should be, {_offer(c)}."
-    if c.evidence.choice.reason == "named" and not doubt.remedy:
+def _for_a_review(result: Result, verdict: Verdict) -> str:
+    c, review_item, url = verdict.comparison, verdict.review_items[0], result.review_items[0].url
+    remedy = review_item.remedy or f"If that is as it should be, {_offer(c)}."
+    if c.evidence.choice.reason == "named" and not review_item.remedy:
         remedy = "If that is as it should be, verify the suite by name, which reads its history."
-    if doubt.item_id is None:
-        return f"Look into this first: {doubt.why} {remedy}"
-    return f"Review item {doubt.item_id}. {remedy} Open it: {url}"
+    if review_item.item_id is None:
+        return f"Look into this first: {review_item.why} {remedy}"
+    return f"Review item {review_item.item_id}. {remedy} Open it: {url}"
 
 
 def _offer(c: Comparison) -> str:

@@ -73,12 +73,13 @@ def _facts(result: Result, case_text: bool) -> list[str]:
         reason = result.reason if case_text else result.reason.removesuffix(result.quote)
         return [one_line(reason, 1000)]
     sides = {"Baseline: ": result.baseline, "Candidate:": result.candidate}
-    return [
-        f"{side} {one_line(run.name, 60)} ({run.experiment_id}), "
-        f"{run.created_at:%Y-%m-%d %H:%M} UTC, {counted(run.items, 'item')}"
-        for side, run in sides.items()
-        if run
+    runs = {side: run for side, run in sides.items() if run}
+    facts = [
+        f"{side} {one_line(run.name, 60)}, {run.created_at:%Y-%m-%d %H:%M} UTC, "
+        f"{counted(run.items, 'item')}"
+        for side, run in runs.items()
     ]
+    return [*facts, f"Ids: {', '.join(run.experiment_id for run in runs.values())}"]
 
 
 def _sections(result: Result, case_text: bool) -> list[Section]:

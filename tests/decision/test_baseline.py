@@ -30,7 +30,7 @@ def baseline(verdict):
 
 
 def doubts(verdict):
-    return " ".join(doubt.why + doubt.quote for doubt in verdict.doubts)
+    return " ".join(doubt.why + doubt.quote for doubt in verdict.review_items)
 
 
 def waiver(expires=date(2031, 1, 1)):

@@ -90,7 +90,7 @@ def test_a_change_that_makes_everything_less_reliable_cannot_hide_behind_its_rep
     suite.run(), suite.run(dict.fromkeys(range(12), "Fpp"))
     verdict = verify(suite)
     assert verdict.status == "needs_review"
-    assert "12 of their 60 trials failed" in verdict.doubts[0].why
+    assert "12 of their 60 trials failed" in verdict.review_items[0].why
 
 
 def noisy(seed, factor=1.0):

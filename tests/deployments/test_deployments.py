@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+from contextlib import chdir
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -12,7 +13,17 @@ import pytest
 from prefect.client.schemas.filters import FlowRunFilter, LogFilter
 
 from opik_gate.sandbox.slack import as_read
-from tests.helpers import BIN, ROOT, as_json, assert_blocked, background, cli, until, write_policy
+from tests.helpers import (
+    BIN,
+    ROOT,
+    as_json,
+    assert_blocked,
+    background,
+    cli,
+    git,
+    until,
+    write_policy,
+)
 
 OFTEN = "* * * * * */15"  # the sixth field is seconds
 QUICK_POLLS = {"PREFECT_RUNNER_POLL_FREQUENCY": "1", "PREFECT_WORKER_QUERY_SECONDS": "1"}
@@ -95,7 +106,7 @@ def test_serve_starts_its_own_server_and_the_schedule_survives_a_restart(
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_deployments_left")
-def test_a_worker_runs_the_schedule_and_switching_leaves_one(held, webhook, prefect, tmp_path):
+def test_a_worker_runs_the_schedule_and_switching_leaves_one(held, webhook, prefect):
     def nightly():
         deployment = prefect.read_deployment_by_name("opik-gate-nightly/nightly")
         live = [one.schedule.cron for one in deployment.schedules if one.active]
@@ -112,12 +123,19 @@ def test_a_worker_runs_the_schedule_and_switching_leaves_one(held, webhook, pref
     )
     prefect_command("deploy", "--all")
     assert len(prefect.read_deployments()) == 4
-    (tmp_path / "elsewhere").mkdir()
+    Path("elsewhere").mkdir(), Path("repository").mkdir()
     worker = ("prefect", "worker", "start", "--pool", "opik-gate", "--type", "process")
     with background(*worker, cwd="elsewhere"):
         assert "p90 latency" in until(lambda: digests(webhook))[0]
         held.rename("moved.yaml")
         assert until(lambda: [d for d in digests(webhook) if "will not assume defaults" in d])
+        with chdir("repository"):
+            write_policy(min_items=99)
+            git("init", "-qb", "main"), git("add", "."), git("commit", "-qm", "policy")
+            from_git = cli("prefect-yaml", "--cron", OFTEN, "--git", Path.cwd().as_uri()).stdout
+        Path("prefect.yaml").write_text(from_git)
+        prefect_command("deploy", "--all")
+        assert until(lambda: [d for d in digests(webhook) if "insufficient evidence" in d], 60)
     assert nightly() == ("opik-gate", [OFTEN])
 
     def on_the_pool(name, entrypoint):

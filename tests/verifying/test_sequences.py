@@ -23,7 +23,8 @@ from opik_gate.policy.model import PolicyDocument
 from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.slack.memory import Memory
 from opik_gate.slack.news import news_of
-from opik_gate.verifying.steps import Target, no_verdict, verify_target
+from opik_gate.verifying.steps import no_verdict, verify_target
+from opik_gate.verifying.target import Target
 
 SAFETY, PLAIN, STEADY = 0, 1, 2
 ITEM = st.sampled_from([SAFETY, PLAIN, PLAIN, -1])  # -1 is the newest

@@ -1,38 +1,38 @@
 """Decay that no single step shows: creeping latency and cost, and trials that fail more often.
 
-The baseline moves with every pass, so the candidate is also held to the older `yardsticks`.
+The baseline moves with every pass, so the candidate is also held to the older `creep_runs`.
 """
 
 from collections.abc import Iterator
 
 from opik_gate.decision.budgets import hidden_cost, latency_ceiling, shared
 from opik_gate.decision.comparison import Comparison
-from opik_gate.decision.figures import Side, cost_rise, latency_rise
+from opik_gate.decision.figures import MeasuredRun, cost_rise, latency_rise
 from opik_gate.decision.items import Item
-from opik_gate.decision.rows import Doubt, at_most
+from opik_gate.decision.rows import ReviewItem, at_most
 from opik_gate.decision.stats import chance_of_more
 from opik_gate.wording import dollars, milliseconds
 
 CONFIDENCE = 0.99
 
 
-def drift(c: Comparison) -> Iterator[Doubt]:
-    older = [(side, _name(side, c)) for side in c.evidence.yardsticks]
+def creep(c: Comparison) -> Iterator[ReviewItem]:
+    older = [(side, _name(side, c)) for side in c.evidence.creep_runs]
     for check, sides in (
         (_latency_creep, older),
         (_cost_creep, older),
         (_less_reliable, [(c.baseline, "the baseline"), *older]),
     ):
         if why := next(filter(None, (check(c, side, name) for side, name in sides)), None):
-            yield Doubt(why)
+            yield ReviewItem(why)
 
 
-def _name(side: Side, c: Comparison) -> str:
+def _name(side: MeasuredRun, c: Comparison) -> str:
     run, accepted = side.reading.run, c.evidence.choice.accepted
     return f"the {'accepted' if accepted and run.id == accepted.id else 'older'} run {run.label}"
 
 
-def _latency_creep(c: Comparison, earlier: Side, name: str) -> str | None:
+def _latency_creep(c: Comparison, earlier: MeasuredRun, name: str) -> str | None:
     rise = latency_rise(*shared(earlier.figures, c.candidate.figures))
     if not rise or c.policy.latency_p90_max_increase is False:
         return None
@@ -41,7 +41,7 @@ def _latency_creep(c: Comparison, earlier: Side, name: str) -> str | None:
     return f"The p90 latency has crept up since {name}: {rise.in_words(milliseconds)}."
 
 
-def _cost_creep(c: Comparison, earlier: Side, name: str) -> str | None:
+def _cost_creep(c: Comparison, earlier: MeasuredRun, name: str) -> str | None:
     old, new = shared(earlier.figures, c.candidate.figures)
     limit, rise = c.policy.cost_per_item_max_increase, cost_rise(old, new)
     if limit is False or not old.costs:
@@ -51,7 +51,7 @@ def _cost_creep(c: Comparison, earlier: Side, name: str) -> str | None:
     return hidden_cost(old, new, name, limit)
 
 
-def _less_reliable(c: Comparison, earlier: Side, name: str) -> str | None:
+def _less_reliable(c: Comparison, earlier: MeasuredRun, name: str) -> str | None:
     """Among items that pass in both, where no criterion would notice."""
     old, new = [], []
     for pair in c.pairs:

@@ -1,12 +1,12 @@
-"""The older runs that latency and cost are held to, besides the baseline."""
+"""The older runs that creep is measured from."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import pairwise
 
-from opik_gate.decision.baseline import Choice
-from opik_gate.decision.figures import Figures, Measured, Side, figures_of
+from opik_gate.decision.baseline import ChosenRuns
+from opik_gate.decision.figures import Figures, Measured, MeasuredRun, figures_of
 from opik_gate.decision.runs import Run
 from opik_gate.decision.source import Source
 from opik_gate.policy.model import Policy
@@ -15,21 +15,25 @@ from opik_gate.policy.model import Policy
 _JUMP = 1.1
 
 
-def yardsticks(choice: Choice, candidate: Figures, policy: Policy, source: Source) -> list[Side]:
+def creep_runs(
+    choice: ChosenRuns, candidate: Figures, policy: Policy, source: Source
+) -> list[MeasuredRun]:
     """The accepted run or, with none, the oldest that has each figure.
 
-    A baseline that never passed the gate may hold a rise of its own, hidden by an oldest run that
-    was slower still. So then there is also the run before the last jump.
+    A baseline that never passed the gate may itself be slower than the run before it. If the oldest
+    run was slower still, that would go unseen, so the run before the biggest jump is added.
     """
     enough = max(1, min(policy.min_items, len(candidate.by_item)))
     usable = [run for run in choice.history if run.trial_count >= enough]
     oldest_first = older_runs(choice, enough)
 
     @cache
-    def side(number: int) -> Side:
+    def side(number: int) -> MeasuredRun:
         reading = source.sample(oldest_first[number])
         [spans] = source.spans([reading], False) if needs_spans(policy) else [{}]
-        return Side(reading, figures_of(reading, spans, candidate.measure).shared_with(candidate))
+        return MeasuredRun(
+            reading, figures_of(reading, spans, candidate.measure).shared_with(candidate)
+        )
 
     def oldest_with(figure: Callable[[Measured], float | None]) -> int:
         def has_it(number: int) -> bool:
@@ -49,7 +53,7 @@ def yardsticks(choice: Choice, candidate: Figures, policy: Policy, source: Sourc
     return [side(number) for number in sorted(chosen) if number < len(oldest_first)]
 
 
-def older_runs(choice: Choice, fewest_trials: int) -> list[Run]:
+def older_runs(choice: ChosenRuns, fewest_trials: int) -> list[Run]:
     """Those before the baseline, oldest first."""
     older = (run for run in reversed(choice.history) if run.order < choice.baseline.order)
     return [run for run in older if run.trial_count >= fewest_trials]
