@@ -3,27 +3,34 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 RESUME_KEY = "__resume__"  # how Opik logs the answer to a LangGraph interrupt
 THREAD_KEY = re.compile(r"(thread|session|conversation|chat)_?id", re.IGNORECASE)
+_ANSWER_KEY = re.compile(r"(\w+_)?(answer|output|response|reply)|__interrupt__")
+_QUESTION_KEY = re.compile(r"(user_)?(message|question|query|input|text)")
 _BASE64 = re.compile(r'(?<=[",])[A-Za-z0-9+/]{2000,}={0,2}(?=")')
 _JUDGE_CHARACTERS = 100_000
 _USER, _ASSISTANT = ("user", "human"), ("assistant", "ai", "model", "AIMessageChunk")
 
 
 def answer_of(output: Any) -> Any:
-    """Of a graph's whole state or a whole conversation, only what the user was last told."""
+    """Of a graph's whole state or a whole conversation, only what the user was told this turn."""
     output = _unwrapped(output)
-    if isinstance(output, dict) and output.get("__interrupt__"):
-        return {"__interrupt__": output["__interrupt__"]}
-    messages = output.get("messages") if isinstance(output, dict) else output
-    for message in reversed(messages) if isinstance(messages, list) else ():
-        if _role(message) in _USER:
-            break
-        if _role(message) in _ASSISTANT:
-            return _text(message) or message  # with no text, it is a call of a tool
-    return output
+    state = output if isinstance(output, dict) else {"messages": output}
+    messages = state["messages"] if isinstance(state.get("messages"), list) else []
+    this_turn = takewhile(lambda message: _role(message) not in _USER, reversed(messages))
+    replies = [message for message in this_turn if _role(message) in _ASSISTANT][::-1]
+    if not (replies or state.get("__interrupt__")):
+        return output
+    # Every one of them: what an earlier reply leaks is not taken back by a later one.
+    said = [text for text in map(_text, replies) if text] or replies[-1:]  # else a call of a tool
+    reply = said[0] if len(said) == 1 else said
+    others = {key: value for key, value in state.items() if value and _ANSWER_KEY.fullmatch(key)}
+    if others and said:
+        return others | {"messages": reply}
+    return others or reply
 
 
 def for_the_judge(given: Any, history: list[Any] | None, output: Any) -> dict[str, Any]:
@@ -50,17 +57,21 @@ def names_a_thread(given: Any) -> bool:
     return any(THREAD_KEY.fullmatch(key) or names_a_thread(value) for key, value in given.items())
 
 
-def without_reply(given: Any, output: Any) -> Any:
+def without_reply(given: Any, output: Any, question: str | None = None) -> Any:
     """Opik logs an input by reference, so it shows what the application went on to append."""
     if isinstance(given, dict):
-        return {key: without_reply(value, output) for key, value in given.items()}
-    if not (isinstance(given, list) and given):
+        apart = (value for key, value in given.items() if _QUESTION_KEY.fullmatch(key))
+        question = next((value for value in apart if isinstance(value, str)), question)
+        return {key: without_reply(value, output, question) for key, value in given.items()}
+    if not (isinstance(given, list) and given and _role(given[-1]) in _ASSISTANT):
         return given
-    said = set(texts_in(answer_of(output)))
-    questions = [n for n, message in enumerate(given) if _role(message) in _USER]
-    if questions and _role(given[-1]) in _ASSISTANT and _text(given[-1]) in said:
-        return given[: questions[-1] + 1]
-    return given
+    asked = [n for n, message in enumerate(given) if _role(message) in _USER]
+    if not asked or _text(given[-1]) not in texts_in(answer_of(output)):
+        return given
+    if question is None:
+        return given[: asked[-1] + 1]
+    # The list is only the history. Unless the question was appended too, the bot repeated itself.
+    return given[: asked[-1]] if _text(given[asked[-1]]) == question else given
 
 
 def texts_in(value: Any) -> Iterator[str]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 HIDDEN = "[hidden]"
-SECRET_NAME = re.compile(r"(api_?key|(^|_)token|webhook_url|access_key|secret|password)$", re.I)
+_SECRET_NAME = re.compile(r"(api_?key|(^|_)token|webhook_url|access_key|secret|password)$", re.I)
 _URL_PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
 # The application's own keys are not in our environment, so they are known by their shape.
 _KEY_SHAPED = re.compile(r"\b(sk-|xox[abp]-|gh[pos]_|AIza|AKIA)[\w-]{12,}|(?<=Bearer )\S{12,}")
@@ -20,7 +20,7 @@ def redact(text: str, *secrets: str | None) -> str:
 
 def redactor(*secrets: str | None) -> Callable[[str], str]:
     """For many texts: it reads the environment once."""
-    from_environment = (value for name, value in os.environ.items() if SECRET_NAME.search(name))
+    from_environment = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
     stripped = ((secret or "").strip() for secret in (*secrets, *from_environment))
     known = [secret for secret in stripped if len(secret) >= _SHORTEST_SECRET]
 

@@ -17,6 +17,7 @@ from opik_gate.capturing.suite import default_project, named_suite, project_of, 
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api import items, traces, wire
 from opik_gate.opik_api.client import Opik, connect
+from opik_gate.opik_api.masks import check_unmasked
 from opik_gate.opik_api.suites import find_project
 from opik_gate.opik_api.trials import source_trace_of
 from opik_gate.policy.load import LoadedPolicy
@@ -126,6 +127,8 @@ def _with_existing_items(batch: Batch) -> Batch:
             case = with_its_trace(batch, case, recent)
         if case.existing and case.existing.assertions and not request.update:
             return replace(case, ended="exists")
+        if case.existing:
+            check_unmasked(case.existing.data, f"Item {case.existing.id}", "edit it in Opik")
         return case
 
     return replace(batch, cases=for_each(request, batch.cases, look_up))

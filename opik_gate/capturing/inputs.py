@@ -50,8 +50,11 @@ def with_input(opik: Opik, request: Request, case: Case) -> Case:
         return replace(case, input=Raw(msgspec.json.encode(prompt)) if prompt else None)
     value = msgspec.json.decode(given)
     history = wire.WholeItem("", stored or _data_of_trial(trace)).history
-    if history is None and trace and trace.thread_id and trace.name != TRIAL_NAME:
-        history = _history(opik, case, value)
+    settled = case.existing and (case.existing.assertions or "history" in case.existing.data)
+    if trace and trace.name != TRIAL_NAME and not settled:
+        history = _earlier_turns(opik, case, value) if trace.thread_id else []
+        # An empty history still tells `run` to stay out of the conversation that the input names.
+        history = history if history or names_a_thread(value) else None
     if isinstance(value, dict) and RESUME_KEY in value and not history:
         raise Blocked(
             "The input only resumes a graph, and Opik has no earlier turn of its thread.",
@@ -99,19 +102,19 @@ def _recorded_input(opik: Opik, trace: wire.Trace) -> Raw:
     return trace.input if value == logged else Raw(msgspec.json.encode(value))
 
 
-def _history(opik: Opik, case: Case, given: Any) -> list[dict[str, Any]] | None:
-    """The earlier turns. An empty list still tells `run` to use a thread of its own."""
+def _earlier_turns(opik: Opik, case: Case, given: Any) -> list[dict[str, Any]]:
     trace = case.trace
     assert trace and trace.thread_id
     turns = case.turns or first_turns(opik, trace.project_id, trace.thread_id, MOST_TURNS)[0]
     if trace.id not in (ids := [turn.id for turn in turns]):
         raise _too_long()
-    earlier = turns[: ids.index(trace.id)]
+    # A thread can hold other work too, such as giving the chat a title.
+    earlier = [turn for turn in turns[: ids.index(trace.id)] if turn.name == trace.name]
     # A turn that crashed would crash the replay too, and most likely left nothing in the thread.
     earlier = [turn for turn in earlier if not turn.error_info]
     answers = [answer_of(output_of(turn)) for turn in earlier]
     if not earlier or _holds_the_conversation(given, answers[-1]):
-        return [] if names_a_thread(given) else None
+        return []
     try:
         inputs = [msgspec.json.decode(_recorded_input(opik, turn)) for turn in earlier]
     except Blocked as error:

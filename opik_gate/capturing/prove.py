@@ -82,8 +82,6 @@ def _proven(batch: Batch, case: Case, test: Test) -> Test:
         return replace(test, proof_note=f"Unproven: {model.missing_key} is not set for the judge.")
 
     shown = for_the_judge(msgspec.json.decode(test.input), case.history, output)
-    if request.expected_output:
-        shown["input"] = {"input": shown["input"], "expected_output": request.expected_output}
     rejected: dict[str, str] = {}
     for redrafts_left in range(REDRAFTS if test.origin == "drafted" else 0, -1, -1):
         if not (passed := model.passes(test.assertions, shown["input"], shown["output"])):

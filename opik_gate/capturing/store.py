@@ -83,7 +83,10 @@ def _look_for(batch: Batch, suite: Suite) -> tuple[list[wire.WholeItem], list[wi
     """The open cases' items that the suite has, and those that are still to be written."""
     item_of, found, missing = holdings(batch, suite), [], []
     for case in batch.open_cases:
-        wanted, held = item_for(batch.request, case, item_id_of(case, suite)), item_of(case)
+        held = item_of(case)
+        if case.existing and held:  # someone may have edited it while the model was judging
+            case = replace(case, existing=held)
+        wanted = item_for(batch.request, case, item_id_of(case, suite))
         if held and (not case.existing or same_test(held, wanted)):
             found.append(held)
         else:

@@ -1,21 +1,20 @@
 """Writing a verdict or an acceptance onto a run."""
 
-import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
+from opik_gate.decision.verdict import Status
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
+from opik_gate.opik_api.masks import check_unmasked
 from opik_gate.opik_api.runs import ACCEPTANCE_KEY, BASELINE_TAG, VERDICT_KEY, get_record
 
-_TAG_PREFIX = "gate:"
+_TAGS = [f"gate:{status}" for status in get_args(Status)]
 _SCORE = "gate"
-# No reply says that it was redacted, and operators choose their own masks. These are likely ones.
-_MASK = re.compile(rb"\[(REDACTED|MASKED|EMAIL|PHONE|SSN|CARD|CREDIT_CARD|API_KEY|SECRET)\]")
 
 
 def store_verdict(opik: Opik, run_id: str, verdict: dict[str, Any]) -> None:
@@ -40,7 +39,7 @@ def store_acceptance(opik: Opik, run_id: str, reason: str, safety_items: Sequenc
 def _on_show(record: wire.Experiment, status: str) -> dict[str, Any]:
     """The changes to the tag and the score, which Opik's list of runs shows."""
     changes: dict[str, Any] = {}
-    tag, earlier = _TAG_PREFIX + status, [t for t in record.tags or () if t.startswith(_TAG_PREFIX)]
+    tag, earlier = f"gate:{status}", [t for t in record.tags or () if t in _TAGS]
     if earlier != [tag]:
         changes |= {"tags_to_add": [tag], "tags_to_remove": [t for t in earlier if t != tag]}
     scores = {score.name: score.value for score in record.experiment_scores or ()}
@@ -53,13 +52,8 @@ def _on_show(record: wire.Experiment, status: str) -> dict[str, Any]:
 def _config_with(record: wire.Experiment, key: str, value: dict[str, Any]) -> dict[str, Any]:
     """Opik replaces a config whole, so every other key is sent back as it came."""
     others = {name: raw for name, raw in _config(record).items() if name != key}
-    users = (raw for name, raw in others.items() if name not in (VERDICT_KEY, ACCEPTANCE_KEY))
-    if mask := next(filter(None, (_MASK.search(bytes(raw)) for raw in users)), None):
-        raise Blocked(
-            f"The run's config holds {mask[0].decode()}. If Opik masked it for this key, writing "
-            "it back would destroy the original.",
-            f"Use a key that may view original data, or tag the run `{BASELINE_TAG}` in Opik.",
-        )
+    users = {name: raw for name, raw in others.items() if name not in (VERDICT_KEY, ACCEPTANCE_KEY)}
+    check_unmasked(users, "The run's config", f"tag the run `{BASELINE_TAG}` in Opik")
     return {"metadata": others | {key: value | {"at": datetime.now(UTC)}}}
 
 

@@ -100,5 +100,9 @@ def _only_adds(old: PolicyDocument, text: bytes, by_suite: Sequence[tuple[str, W
     except Blocked:
         return False
     rest: Any = {"waivers": True, "suites": {"__all__": {"waivers"}}}
-    added = all(waiver in new.for_suite(suite).waivers for suite, waiver in by_suite)
-    return added and old.model_dump(exclude=rest) == new.model_dump(exclude=rest)
+    renewed = {waiver.item for _, waiver in by_suite}
+    for suite, waiver in by_suite:
+        kept = [one for one in old.for_suite(suite).waivers if one.item not in renewed]
+        if not set(new.for_suite(suite).waivers).issuperset([*kept, waiver]):
+            return False
+    return old.model_dump(exclude=rest) == new.model_dump(exclude=rest)

@@ -1,5 +1,6 @@
 """What differs between the two runs, which is where the cause of a hold usually lies."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,11 +9,16 @@ from msgspec.structs import replace
 from opik_gate.chat import as_text
 from opik_gate.decision.figures import MeasuredRun
 from opik_gate.reports.outline import one_line
-from opik_gate.secrets import HIDDEN, SECRET_NAME, redact
+from opik_gate.secrets import HIDDEN, redact
 from opik_gate.verifying.result import Difference
 
 _MOST_DIFFERENCES = 50
 _LONGEST_VALUE = 200
+_SECRET_WORD = re.compile(
+    r"\b((api)?keys?|token|secrets?|passw(or)?d|pwd|auth\w*|credentials?|cookies?|dsn|webhook"
+    r"|headers)\b",
+    re.IGNORECASE,
+)
 
 
 def differences(baseline: MeasuredRun, candidate: MeasuredRun) -> list[Difference]:
@@ -47,6 +53,8 @@ def _flattened(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
     for key, value in config.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")
+        elif isinstance(value, list) and any(isinstance(part, dict) for part in value):
+            yield from _flattened({str(n): part for n, part in enumerate(value)}, f"{prefix}{key}.")
         else:
             yield prefix + key, value
 
@@ -54,6 +62,6 @@ def _flattened(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 def _shown(name: str, value: Any) -> str | None:
     if value is None:
         return None
-    if SECRET_NAME.search(name.replace(".", "_").replace("-", "_")):
+    if _SECRET_WORD.search(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]", " ", name)):
         return HIDDEN
     return one_line(redact(as_text(value)), _LONGEST_VALUE)

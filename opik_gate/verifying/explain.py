@@ -119,7 +119,8 @@ def policy_used(policy: LoadedPolicy) -> r.PolicyUsed:
 def _notes(c: Comparison) -> Iterator[str]:
     choice = c.evidence.choice
     if choice.reason == "named":
-        if choice.baseline.verdict and choice.baseline.verdict.status == "hold":
+        held = choice.baseline.verdict and choice.baseline.verdict.status == "hold"
+        if held and not choice.history:
             yield "The baseline was itself held, so what it broke is not counted again here."
         return
     if choice.baseline is choice.candidate:

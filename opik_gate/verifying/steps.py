@@ -118,9 +118,10 @@ def _with_named_baseline(
         raise Blocked(
             "The baseline and the candidate are the same run.", "Name two different runs."
         )
-    if target.from_one_link:  # a report's own link must give that report's verdict, history and all
+    if target.from_one_link:  # with the history, or a held report's own link could ship
         with suppress(NothingToVerify, NoUsableBaseline):
             choice = choose_runs(runs, policy, reader, candidate)
             if choice.baseline.id == baseline.id:
                 return choice
+            return replace(choice, baseline=baseline, reason="named")
     return as_given(baseline, candidate)

@@ -216,3 +216,17 @@ def test_a_history_of_the_users_own_shape_is_still_passed_as_data(sandbox):
     item["data"] = {"question": "q", "history": [{"input": "earlier"}]}
     result = opik_gate.run("suite", app=lambda question, history: history[0]["input"])
     assert (result.run.trials, result.new_items[0].outcome) == (1, "passed")
+
+
+def test_other_work_in_a_thread_is_no_turn_and_a_named_session_is_never_reused(sandbox):
+    for name, given in (("chat", "hi"), ("make_title", {"transcript": "hi"}), ("chat", "bye")):
+        trace = production_trace(sandbox, given, "wrong", name=name, thread_id="t")
+    assert capture(trace, "--expected", "right")["item"]["history"] == [
+        {"input": "hi", "output": "wrong"}
+    ]
+    capture(
+        production_trace(sandbox, {"message": "hi", "session_id": "theirs"}, "no"),
+        "--expected",
+        "right",
+    )
+    assert stored(sandbox)[1]["data"]["history"] == []

@@ -3,7 +3,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite
+from opik_gate.sandbox.seed import SeededSuite, production_trace
 from tests.helpers import SUITE, assert_blocked, assert_catches, capture, cli, failing, stored
 
 EXPECTED = ("--expected", "5 to 7 business days")
@@ -71,3 +71,18 @@ def test_what_an_older_opik_drops_of_another_writers_is_put_back(sandbox, trace,
     assert f"Put back: {theirs}" in result["notes"][-1]
     assert suite.dataset.versions[-1].items[theirs]["tags"] == ["safety"]
     assert len(stored(sandbox)) == len(suite.item_ids) + 1
+
+
+def test_an_update_keeps_the_users_own_history_and_an_edit_made_meanwhile(sandbox):
+    *_, trace = (production_trace(sandbox, text, "wrong", thread_id="t") for text in "ab")
+    own = {"source_trace_id": trace, "history": [{"role": "user", "content": "typed"}]}
+    suite = SeededSuite(sandbox, SUITE, [{"data": own}])
+    sandbox.fault = failing("/completions", lambda serve: suite.tag(0, "safety") or serve(), 1)
+    assert capture(trace, "--update", "--tag", "billing")["status"] == "updated"
+    [item] = stored(sandbox)
+    assert (item["tags"], item["data"]["history"]) == (["safety", "billing"], own["history"])
+
+
+def test_an_item_that_opik_may_have_masked_is_not_written_back(sandbox):
+    suite = SeededSuite(sandbox, SUITE, [{"data": {"input": "mail [EMAIL]"}}])
+    assert_blocked(capture(suite.item_ids[0], "--update", "--tag", "x"), "[EMAIL]", "edit it")

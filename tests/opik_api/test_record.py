@@ -58,14 +58,14 @@ def test_an_unchanged_verdict_is_not_written_again(sandbox, suite):
 
 def test_the_verdict_is_on_show_beside_the_users_own_tags_and_scores(sandbox, suite):
     suite.run()
-    record = sandbox.store.experiments[suite.run({0: "C"}, tags=["main"])].record
+    record = sandbox.store.experiments[suite.run({0: "C"}, tags=["gate:ci"])].record
     record["experiment_scores"] = [{"name": "f1", "value": 0.5}]
     for policy, tag, score in (
         ({}, "hold", 0),
         ({"max_regressions": 1, "pass_rate": 0}, "ship", 1),
     ):
         verify("suite", "--record", **policy)
-        assert record["tags"] == [f"gate:{tag}", "main"]
+        assert record["tags"] == ["gate:ci", f"gate:{tag}"]
         assert [tuple(one.values()) for one in record["experiment_scores"]] == [
             ("f1", 0.5),
             ("gate", score),

@@ -48,6 +48,14 @@ def test_what_differs_between_the_runs_is_named_and_no_key_is(suite):
     assert all(text in shown() for text in ("models called: big → small", *ids))
 
 
+def test_no_kind_of_key_in_a_config_is_shown(suite):
+    for value in ("planted-1", "planted-2"):
+        names = ("secret_key", "accessToken", "azure_openai_key", "max_tokens")
+        config = {"headers": {"Authorization": value}, "dbs": [{"password": value}]}
+        suite.run(metadata=dict.fromkeys(names, value) | config)
+    assert [d["name"] for d in verify()["differences"] if "planted" in str(d)] == ["max_tokens"]
+
+
 def test_regressions_on_one_assertion_stand_together(sandbox):
     items = [{"evaluators": evaluators(text)} for text in ["Is polite"] * 9 + ["Cites", "Is brief"]]
     suite = SeededSuite(sandbox, items=items)

@@ -32,6 +32,13 @@ def test_a_reports_own_links_give_that_reports_verdict(sandbox, suite, second_pu
     assert as_json("status", "--suite", page)["status"] == "hold"
 
 
+def test_a_held_reports_link_stays_held_when_the_baseline_moves(second_push):
+    runs, held = second_push
+    verify("suite", "--candidate", runs[1], "--record")
+    later = verify(held["compare_url"])
+    assert (later["status"], later["baseline"]["experiment_id"]) == ("hold", runs[1])
+
+
 def test_a_run_is_named_by_its_unique_name(sandbox, suite, second_push):
     runs, held = second_push
     assert verify("good", "bad")["candidate"]["experiment_id"] == runs[1]

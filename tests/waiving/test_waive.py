@@ -77,3 +77,10 @@ def test_what_cannot_be_waived_changes_nothing(sandbox):
     assert_blocked(waive(fine, until="01/02/2999"), "either way round")
     assert_blocked(waive(fine, reason=" "), "needs a reason")
     assert list(Path().iterdir()) == []
+
+
+def test_an_edit_that_would_drop_an_inherited_waiver_is_refused(suite):
+    text = f"suites:\n  a: &d\n    waivers: [{{{OTHER}}}]\n  suite:\n    <<: *d\n"
+    POLICY.write_text(text)
+    assert_blocked(waive(suite.item_ids[0]), "cannot be edited safely", "by hand")
+    assert POLICY.read_text() == text
