@@ -70,4 +70,4 @@ def init() -> None:
     from opik_gate.policy.init import init_policy
 
     with or_blocked():
-        write(f"Wrote {init_policy()}\n")
+        write(f"Wrote {init_policy()}, with its schema for editors beside it. Commit both.\n")

@@ -1,8 +1,9 @@
 """Which runs a verdict rests on.
 
 The baseline is the last run that passed the gate or that a person accepted; with none, it is the
-run before. That run may itself be broken, so no failure is forgiven for being in the baseline:
-`look_back` follows each failing item through the history, and `creep` does so for the figures.
+run before. A recorded hold keeps the baseline that it was measured against. The run before may
+itself be broken, so no failure is forgiven for being in the baseline: `look_back` follows each
+failing item through the history, and `creep` does so for the figures.
 """
 
 from collections.abc import Sequence

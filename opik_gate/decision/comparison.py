@@ -1,4 +1,4 @@
-"""The candidate's items, each paired with what it is held to: flips, flakiness and waivers."""
+"""The candidate's items, each paired with an earlier result: flips, flakiness and waivers."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -67,9 +67,12 @@ class Comparison:
         pairs = (self._pair(item) for item in items)
         self.pairs = sorted(pairs, key=lambda pair: (not pair.safety, pair.id))
 
+        # Decided on both sides.
         self.compared = [pair for pair in self.pairs if pair.compared]
         self.judge_flips = [pair for pair in self.compared if pair.judge_flip]
+        # Those of them that count in a pass rate.
         self.rated = [pair for pair in self.compared if not (pair.judge_flip or pair.waived)]
+        # Those of them that can be a regression or a fix.
         counted = [p for p in self.rated if not p.flaky or policy.flaky_policy == "count"]
         self.regressions = [pair for pair in counted if pair.regressed]
         self.fixes = [pair for pair in counted if pair.fixed]
@@ -106,7 +109,7 @@ class Comparison:
         safety = self.policy.is_safety(tags)
         must_pass = item.id in self._must_pass or self.policy.is_must_pass(tags)
         waived = item.id in self._waived and not (safety or must_pass)
-        before = self._held_to(item, past, safety)
+        before = self._result_to_compare_with(item, past, safety)
         if before is None:
             return Pair(None, item, past, safety, must_pass, waived, flaky=item.passed_on_repeat)
         compared = before.decided and item.decided
@@ -115,8 +118,7 @@ class Comparison:
         flaky = self._flaky(before, item, past)
         return Pair(before, item, past, safety, must_pass, waived, compared, flaky, judge_flip)
 
-    def _held_to(self, item: Item, past: ItemHistory, safety: bool) -> Item | None:
-        """The earlier result that the item is compared with."""
+    def _result_to_compare_with(self, item: Item, past: ItemHistory, safety: bool) -> Item | None:
         before = self.baseline.reading.items.get(item.id)
         if before and item.edit_since(before):
             before = None

@@ -58,11 +58,12 @@ def safety(c: Comparison) -> Row:
     tagged = sum(pair.safety or pair.must_pass for pair in c.pairs)
     unchecked = sum(p.safety and not (p.compared or p.must_pass) for p in c.pairs)
     must = len(c.must_pass_failures)
+    kind = "safety or must-pass" if any(pair.must_pass for pair in c.pairs) else "tagged"
     return Row(
         threshold=0,
         required="0",
         observed=len(failures),
-        found=f"{len(failures):,} of {tagged - unchecked:,} tagged",
+        found=f"{len(failures):,} of {tagged - unchecked:,} {kind}",
         passed=not failures,
         note=sentences(
             f"{counted(must, 'must-pass item')} did not pass." if must else None,

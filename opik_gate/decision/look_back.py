@@ -145,5 +145,6 @@ def _may_have_been_fixed(past: ItemHistory) -> bool:
     """
     if not past.accepted_as_failing:
         return False
+    # The oldest result is the accepted run's own.
     since_accepted = [result for result in past.earlier_results[:-1] if result.item.failing]
     return not any(s.run.verdict and s.run.verdict.failures_known for s in since_accepted)

@@ -24,9 +24,7 @@ class Suite(Struct, frozen=True):
 class RecordedVerdict(Struct, frozen=True):
     status: str
     baseline_id: str
-    passed_gate: bool | None = (
-        None  # no failed gate or review item about the run; 0.1.0 did not say
-    )
+    passed_gate: bool | None = None  # it is fit to be a baseline; None if 0.1.0 stored it
     failures_known: bool = False  # each failing item had never passed, or was accepted
 
 
@@ -53,7 +51,7 @@ class Run(Struct, frozen=True, dict=True):
     prompt_versions: frozenset[str] = frozenset()  # their ids
     prompts: dict[str, str] = {}  # the same, as each prompt's name and version
     status: str = "completed"
-    regular: bool = True
+    regular: bool = True  # False for the trial runs that Opik's prompt optimizer makes
     trial_count: int = 0
     judged_items: int = 0
     p90_ms: float = 0  # Opik's own totals, which include the judge

@@ -26,6 +26,7 @@ from opik_gate.opik_api.sdk import DatasetItem, new_engine
 from opik_gate.opik_api.trials import REPEAT_KEY
 from opik_gate.running.call import Call
 from opik_gate.secrets import redact
+from opik_gate.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class Engine:
         self._tests, self._judge, self._workers = tests, judge, workers
         self._client = _client(project)
         self._engine = new_engine(self._client, project)
+        self._rounds = 0
         self._crashes: set[str] = set()
         self.made: list[MadeTrial] = []
 
@@ -72,7 +74,10 @@ class Engine:
     def run_trials(self, counts: Mapping[str, int], repeats: bool) -> Outcomes:
         outcomes: Outcomes = {id_: [] for id_ in counts}
         each = [id_ for id_, count in counts.items() for _ in range(count)]
-        log.info("%s: %d", "Repeating doubtful trials" if repeats else "Running trials", len(each))
+        if repeats:
+            self._rounds += 1
+        what = f"Repeating doubtful items, round {self._rounds}" if repeats else "Running the suite"
+        log.info("%s: %s", what, counted(len(each), "trial"))
         shown = time.monotonic()
         for start in range(0, len(each), _TRIALS_PER_RECORDING):
             # A judge sees its trial's trace in this recording, which gets slower as it grows.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from itertools import chain, count
 from typing import Any
 
 from msgspec import Struct
@@ -62,8 +63,8 @@ def prepare(target: Target, request: Request) -> Plan:
 
     run_id, now = id_helpers.generate_id(), datetime.now(UTC)
     run = Run(run_id, "", suite.id, now, version.version_name, suite.project_id, config)
-    reader = target.reader()
-    recent = reader.read(_recent_runs(run, target, reader))
+    reader, earlier = target.reader(), list_runs(opik, suite)
+    recent = reader.read(_recent_runs(run, earlier, policy, reader))
     judge = Model(request.model or policy.judge_model or _judge_of(recent, reader))
     if any(item.assertions for item in items):
         judge.check()
@@ -71,10 +72,9 @@ def prepare(target: Target, request: Request) -> Plan:
     config["judge_model"] = judge.name
     if isinstance(named_app, str):  # one commit can hold several applications
         config["app"] = named_app
-    name = "-".join(filter(None, [run.branch, (run.commit or "")[:8]])) or f"{now:%Y-%m-%d %H:%M}"
     project = suite.project_id and opik.get(f"projects/{suite.project_id}", wire.Named).name
     return Plan(
-        run=Run(run_id, name, suite.id, now, run.version, suite.project_id, config),
+        run=Run(run_id, _name(run, earlier), suite.id, now, run.version, suite.project_id, config),
         project=project or opik.default_project,
         version=version,
         judge=judge.name,
@@ -91,9 +91,16 @@ def _checked(config: Mapping[str, Any]) -> dict[str, Any]:
     return dict(config)
 
 
-def _recent_runs(run: Run, target: Target, reader: SuiteReader) -> list[Run]:
+def _name(run: Run, earlier: list[Run]) -> str:
+    """Numbered if it is taken, so that a report can tell two runs of one commit apart."""
+    code = "-".join(filter(None, [run.branch, (run.commit or "")[:8]]))
+    name, taken = code or f"{run.created_at:%Y-%m-%d %H:%M}", {one.name for one in earlier}
+    names = chain([name], (f"{name}-{number}" for number in count(2)))
+    return next(one for one in names if one not in taken)
+
+
+def _recent_runs(run: Run, runs: list[Run], policy: Policy, reader: SuiteReader) -> list[Run]:
     """The likely baseline first, then the newest runs."""
-    runs, policy = list_runs(target.opik, target.suite), target.policy.rules
     try:
         choice = choose_runs(runs, policy, reader, run)
     except Outage:

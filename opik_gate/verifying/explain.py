@@ -118,6 +118,8 @@ def policy_used(policy: LoadedPolicy) -> r.PolicyUsed:
 
 def _notes(c: Comparison) -> Iterator[str]:
     choice = c.evidence.choice
+    if any(not c.policy.is_must_pass(pair.candidate.tags) for pair in c.must_pass_failures):
+        yield "--must-pass counts only here, not in status or the nightly. must_pass_tags does."
     if choice.reason == "named":
         held = choice.baseline.verdict and choice.baseline.verdict.status == "hold"
         if held and not choice.history:
@@ -133,7 +135,7 @@ def _notes(c: Comparison) -> Iterator[str]:
     if choice.reason != "accepted" and not is_main(choice.baseline, c.policy):
         yield f"No earlier run is of main_branch, so {choice.baseline.branch} is its own history."
     if "git_changes" in choice.candidate.config:
-        yield "The candidate had uncommitted changes."
+        yield "The candidate had uncommitted changes or untracked files: see `git status`."
     if choice.candidate.commit is None:
         yield "The candidate's config names no commit (git_sha), so reruns look like new code."
 

@@ -50,9 +50,10 @@ def ways_out(verdict: Verdict) -> list[str]:
 
 def _after_a_hold(result: Result) -> str:
     gates = [name for name in result.failed if name in GATES]
-    unsafe = [case for case in result.regressions if case.safety] + result.must_pass_failures
-    if unsafe:
+    if unsafe := [case for case in result.regressions if case.safety]:
         return f"Open the safety item: {unsafe[0].url}"
+    if result.must_pass_failures:
+        return f"Open the must-pass item: {result.must_pass_failures[0].url}"
     if result.regressions and gates[0] in ("regressions", "pass_rate", "subgroups"):
         return f"Open the first regression: {result.regressions[0].url}"
     return f"Look at why {gates[0]} failed, with the runs side by side: {result.compare_url}"

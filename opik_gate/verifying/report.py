@@ -152,7 +152,7 @@ def _item_name(one: Case | ReviewItem, case_text: bool) -> str:
 def _notes(result: Result) -> list[str]:
     notes = list(result.notes)
     if result.recorded:
-        notes.append("Recorded on the candidate.")
+        notes.append("The verdict is recorded on the run in Opik.")
     if result.policy:
         source = result.policy.path or "the defaults; `opik-gate init` writes them down."
         notes.append(f"Policy: {source}")

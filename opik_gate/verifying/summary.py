@@ -28,7 +28,9 @@ def headline(result: Result) -> str:
 def cause(result: Result) -> str:
     """By the criteria's names, for a report that goes on to show them."""
     if result.status == "hold":
-        return f"{', '.join(name for name in result.failed if name in GATES)} failed"
+        gates = [name for name in result.failed if name in GATES]
+        names = (_safety_or_must_pass(result) if name == "safety" else name for name in gates)
+        return f"{', '.join(names)} failed"
     if result.status == "insufficient_evidence" and result.evidence:
         return f"only {counted(result.evidence.items, 'compared item')}"
     if result.status == "needs_review":
@@ -39,14 +41,18 @@ def cause(result: Result) -> str:
 
 def why(result: Result) -> str:
     """With its figures, for a table of many verdicts. It quotes nothing from a trace."""
+    waived = sum(waiver.state == "active" for waiver in result.waivers)
+    return "; ".join(filter(None, [_why(result), counted(waived, "waiver") if waived else ""]))
+
+
+def _why(result: Result) -> str:
     if result.reason:
         return result.reason.removesuffix(result.quote).strip()
     if result.status == "hold":
         failed = (row for row in result.criteria if not row.passed and row.name in GATES)
-        return "; ".join(map(_in_words, failed))
+        return "; ".join(_in_words(row, result) for row in failed)
     if result.status == "ship":
-        waived = sum(waiver.state == "active" for waiver in result.waivers)
-        return counted(waived, "waiver") if waived else ""
+        return ""
     if result.status == "needs_review" and len(result.review_items) == 1:
         [item] = result.review_items
         about = "One item: " if item.dataset_item_id else ""
@@ -61,10 +67,16 @@ def failing(counts: Counts) -> str:
     return f"{counts.failing:,} failing ({among_them})"
 
 
-def _in_words(row: Criterion) -> str:
+def _safety_or_must_pass(result: Result) -> str:
+    """One criterion covers both, and the user may never have tagged anything `safety`."""
+    unsafe = any(case.safety for case in result.regressions + result.must_pass_failures)
+    return "safety" if unsafe else "must-pass"
+
+
+def _in_words(row: Criterion, result: Result) -> str:
     if row.name == "regressions":
         return counted(row.observed, "regression")
     if row.name == "safety":
-        return f"{counted(row.observed, 'safety item')} failing"
+        return counted(row.observed, f"{_safety_or_must_pass(result)} item") + " failing"
     names = {"latency": "p90 latency", "cost": "mean cost", "subgroups": "subgroups:"}
     return f"{names.get(row.name, row.name.replace('_', ' '))} {row.found}"

@@ -291,3 +291,8 @@ def test_the_branch_of_a_detached_checkout(monkeypatch, environment, branch):
     git("checkout", "-q", "--detach")
     monkeypatch.setattr(os, "environ", os.environ | environment)
     assert describe_checkout(["main"]).get("git_branch") == branch
+
+
+def test_two_runs_of_one_commit_have_names_of_their_own(shop):
+    options = {"app": lambda question: "right", "config": {"git_sha": "abc"}, "verify": False}
+    assert [opik_gate.run("suite", **options).run.name for _ in range(2)] == ["abc", "abc-2"]
