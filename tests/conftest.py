@@ -51,6 +51,8 @@ def pytest_collection_modifyitems(items):
     if LIVE:  # any other test would write to the user's Opik outside a throwaway project
         items[:] = [item for item in items if item.get_closest_marker("contract")]
     slow = [item for item in items if item.get_closest_marker("slow")]
+    # The longest goes first. At the end, it would keep the other processes waiting.
+    items.sort(key=lambda item: item.path.name != "test_wheel.py")
     if not os.environ.get("CI"):
         for item in slow:
             item.add_marker(pytest.mark.skip(reason="it starts its own servers; set CI=true"))

@@ -189,7 +189,6 @@ def test_a_fault_never_changes_the_result(
 ):
     if job is nightly_job:
         request.getfixturevalue("prefect")
-    monkeypatch.setenv("OPIK_GATE_TIMEOUT", str(TIMEOUT))
     monkeypatch.setattr("opik_gate.opik_api.client.RATE_LIMIT_PATIENCE_SECONDS", 1)
     monkeypatch.setattr("opik_gate.opik_api.rows.TRIALS_PER_PAGE", 80)
     write_policy()
@@ -229,6 +228,8 @@ def test_a_fault_never_changes_the_result(
                     return FAULTS[name](request, serve, sandbox)
             return serve()
 
+        # Short only when needed: on a busy machine it would cause retries of its own.
+        monkeypatch.setenv("OPIK_GATE_TIMEOUT", str(TIMEOUT if name == "timeout" else 60))
         status = play(fault)
         assert hits, (target, nth, name)
         # Doctor reports a Slack that stumbles once, where the nightly would try again.

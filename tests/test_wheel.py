@@ -81,12 +81,5 @@ def test_the_wheel_works_on_the_lowest_versions_beside_a_users_own_modules(
         ui = until(
             lambda: re.search(r"Prefect UI: (\S+)/deployments", Path("process.log").read_text())
         )[1]
-        found = until(
-            lambda: httpx.get(f"{ui}/api/deployments/name/opik-gate-verify/verify").json().get("id")
-        )
-        # A server on SQLite answers 503 while it is busy.
-        start = f"{ui}/api/deployments/{found}/create_flow_run"
-        body = {"parameters": {"suite": "support-bot-regressions"}}
-        run_id = until(lambda: httpx.post(start, json=body).json().get("id"))
-        state = f"{ui}/api/flow_runs/{run_id}"
-        assert until(lambda: httpx.get(state).json().get("state_name") == "Ship")
+        assert until(lambda: len(httpx.post(f"{ui}/api/deployments/filter").json()) == 4)
+    assert re.search("hold · NEW.*ship · recovered", Path("process.log").read_text(), re.S)

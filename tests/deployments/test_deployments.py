@@ -106,13 +106,21 @@ def test_serve_starts_its_own_server_and_the_schedule_survives_a_restart(
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_deployments_left")
-def test_a_worker_runs_the_schedule_and_switching_leaves_one(held, webhook, prefect):
+def test_a_worker_finds_its_policy_and_switching_leaves_one_schedule(held, webhook, prefect):
     def nightly():
         deployment = prefect.read_deployment_by_name("opik-gate-nightly/nightly")
         live = [one.schedule.cron for one in deployment.schedules if one.active]
         return deployment.work_pool_name, not deployment.paused and live
 
-    Path("prefect.yaml").write_text(cli("prefect-yaml", "--cron", OFTEN).stdout)
+    def a_night_says(words):
+        deployment = prefect.read_deployment_by_name("opik-gate-nightly/nightly")
+        state = {"type": {"any_": ["PENDING", "RUNNING"]}}
+        under_way = FlowRunFilter(deployment_id={"any_": [deployment.id]}, state=state)
+        until(lambda: not prefect.read_flow_runs(flow_run_filter=under_way))
+        prefect.create_flow_run_from_deployment(deployment.id)
+        return until(lambda: [digest for digest in digests(webhook) if words in digest])
+
+    Path("prefect.yaml").write_text(cli("prefect-yaml").stdout)
     # Through the API: `prefect work-pool create` would ask GitHub for worker metadata.
     from prefect.client.schemas.actions import WorkPoolCreate
     from prefect.workers.process import ProcessWorker
@@ -126,17 +134,17 @@ def test_a_worker_runs_the_schedule_and_switching_leaves_one(held, webhook, pref
     Path("elsewhere").mkdir(), Path("repository").mkdir()
     worker = ("prefect", "worker", "start", "--pool", "opik-gate", "--type", "process")
     with background(*worker, cwd="elsewhere"):
-        assert "p90 latency" in until(lambda: digests(webhook))[0]
+        assert a_night_says("p90 latency")
         held.rename("moved.yaml")
-        assert until(lambda: [d for d in digests(webhook) if "will not assume defaults" in d])
+        assert a_night_says("will not assume defaults")
         with chdir("repository"):
             write_policy(min_items=99)
             git("init", "-qb", "main"), git("add", "."), git("commit", "-qm", "policy")
-            from_git = cli("prefect-yaml", "--cron", OFTEN, "--git", Path.cwd().as_uri()).stdout
+            from_git = cli("prefect-yaml", "--git", Path.cwd().as_uri()).stdout
         Path("prefect.yaml").write_text(from_git)
         prefect_command("deploy", "--all")
-        assert until(lambda: [d for d in digests(webhook) if "insufficient evidence" in d], 60)
-    assert nightly() == ("opik-gate", [OFTEN])
+        assert a_night_says("insufficient evidence")
+    assert nightly() == ("opik-gate", ["0 3 * * *"])
 
     def on_the_pool(name, entrypoint):
         flow = prefect.create_flow_from_name(name)
@@ -153,7 +161,7 @@ def test_a_worker_runs_the_schedule_and_switching_leaves_one(held, webhook, pref
     prefect.delete_deployment(someone_elses)
     assert nightly() == (None, ["0 4 * * *"])
     prefect_command("deploy", "--all")
-    assert (nightly(), len(prefect.read_deployments())) == (("opik-gate", [OFTEN]), 4)
+    assert (nightly(), len(prefect.read_deployments())) == (("opik-gate", ["0 3 * * *"]), 4)
 
 
 @pytest.mark.usefixtures("no_deployments_left")

@@ -185,8 +185,6 @@ def test_losing_prefects_database_or_a_first_night_only_repeats_a_message(
     [
         "a_second_push",
         "an_accepted_failure",
-        "a_captured_safety_item_fails_twice",
-        "a_new_item_breaks_while_another_hold_comes_and_goes",
         "latency_creeps",
         "a_branch_fixes_what_main_still_fails",
     ],

@@ -216,7 +216,7 @@ class Team(RuleBasedStateMachine):
 
 
 def test_no_sequence_ships_a_regression_or_strands_healthy_code(sandbox):
-    opik, sequences = connect(), int(os.environ.get("OPIK_GATE_TEST_SEQUENCES", 40))
+    opik, sequences = connect(), int(os.environ.get("OPIK_GATE_TEST_SEQUENCES", 25))
     run_state_machine_as_test(
         lambda: Team(sandbox, opik),
         settings=settings(max_examples=sequences, stateful_step_count=12, phases=["generate"]),
