@@ -52,7 +52,7 @@ def read_all(
         except TooLarge:
             if size == 1:
                 raise
-            size = max(1, size // 12)
+            size = max(1, size // 4)
 
 
 def read_list(opik: Opik, path: str, shape: type[R], size: int = 1000, **params: Any) -> list[R]:
