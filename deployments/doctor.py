@@ -6,9 +6,9 @@ from opik_gate.tasks.connection import check_prefect
 from opik_gate.tasks.secrets import secrets_from_blocks
 from prefect.settings import get_current_settings
 
-from opik_gate.capturing.model import PROVIDER_KEYS
 from opik_gate.doctor import checks
 from opik_gate.doctor.result import Check, check
+from opik_gate.judging.model import PROVIDER_KEYS
 from opik_gate.slack.delivery import SECRETS
 
 

@@ -41,6 +41,7 @@ def capture(
     since: str = "",
     limit: int = 100,
     policy: str = "",
+    guard: bool = False,
 ) -> State[Any]:
     """Turn production failures into tests that are shown to catch them.
 
@@ -67,6 +68,7 @@ def capture(
         since: Select by age, such as 12h or 7d, or from a date.
         limit: How many of the newest matches to take.
         policy: The policy file's path. Empty: the one this deployment was set up with.
+        guard: The trace is a good one that must stay so. Prove that its output passes.
     """
     request = Request(**{name: value for name, value in locals().items() if name != "policy"})
     with secrets_from_blocks():

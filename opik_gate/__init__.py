@@ -5,10 +5,22 @@ import os
 from opik_gate.accepting.result import Acceptance
 from opik_gate.api import accept, capture, run, verify
 from opik_gate.capturing.result import Capture
+from opik_gate.judging.answer import Answer, ToolCall
 from opik_gate.running.result import RunResult
 from opik_gate.verifying.result import Result
 
-__all__ = ["Acceptance", "Capture", "Result", "RunResult", "accept", "capture", "run", "verify"]
+__all__ = [
+    "Acceptance",
+    "Answer",
+    "Capture",
+    "Result",
+    "RunResult",
+    "ToolCall",
+    "accept",
+    "capture",
+    "run",
+    "verify",
+]
 
 # Importing opik would otherwise send our uncaught errors, with users' text, to its vendor.
 os.environ.setdefault("OPIK_SENTRY_ENABLE", "false")

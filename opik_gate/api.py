@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from msgspec.structs import asdict
-
 from opik_gate.accepting.result import Acceptance, not_accepted
 from opik_gate.capturing.result import Capture, not_captured
+from opik_gate.running.request import RunRequest
 from opik_gate.running.result import RunResult
 from opik_gate.verifying.result import Result
 
@@ -50,6 +49,7 @@ def run(
     tags: Sequence[str] = (),
     config: Mapping[str, Any] | None = None,
     must_pass: Sequence[str] = (),
+    only: Sequence[str] = (),
     confirm: bool = True,
     verify: bool = True,
     policy: str | PathLike[str] = "",
@@ -57,28 +57,25 @@ def run(
     """Run a suite on `app`, confirm its doubtful items, verify the run and record the verdict.
 
     `app` is `"module:function"`, the function or graph itself, or a map from entrypoints to those.
+    It is called in this process.
     """
-    from opik_gate.policy.load import load_policy
-    from opik_gate.running import steps
-    from opik_gate.running.prepare import Request, prepare
-    from opik_gate.verifying.steps import no_verdict
+    from opik_gate.running.in_process import InProcess
+    from opik_gate.running.steps import run_suite
 
-    request = Request(
-        app=app, model=model, tags=_listed(tags), config=config or {}, confirm=confirm
+    request = RunRequest(
+        suite=suite,
+        project=project,
+        app=app,
+        model=model,
+        tags=_listed(tags),
+        config=config or {},
+        must_pass=_listed(must_pass),
+        only=_listed(only),
+        confirm=confirm,
+        verify=verify,
     )
-    loaded = target = None
-    try:
-        loaded = load_policy(policy)
-        target = steps.find_target(suite, project, loaded, _listed(must_pass))
-        plan = prepare(target, request)
-        made, notes = steps.make_run(target, plan, request)
-    except Exception as error:
-        return RunResult(**asdict(no_verdict(error, suite, loaded, target)))
-    try:
-        result = steps.verify_run(target, plan, made, verify)
-    except Exception as error:
-        result = no_verdict(error, suite, loaded, target)
-    return steps.with_run(result, target, plan, made, notes)
+    with InProcess() as application:
+        return run_suite(request, policy, application)
 
 
 def capture(
@@ -92,6 +89,7 @@ def capture(
     fields: Sequence[str] = (),
     suite: str = "",
     project: str = "",
+    guard: bool = False,
     intermittent: bool = False,
     model: str = "",
     no_proof: bool = False,

@@ -11,44 +11,56 @@ THREAD_KEY = re.compile(r"(thread|session|conversation|chat)_?id", re.IGNORECASE
 _ANSWER_KEY = re.compile(r"(\w+_)?(answer|output|response|reply)|__interrupt__")
 _QUESTION_KEY = re.compile(r"(user_)?(message|question|query|input|text)")
 _BASE64 = re.compile(r'(?<=[",])[A-Za-z0-9+/]{2000,}={0,2}(?=")')
-_JUDGE_CHARACTERS = 100_000
 _USER, _ASSISTANT = ("user", "human"), ("assistant", "ai", "model", "AIMessageChunk")
 
 
 def answer_of(output: Any) -> Any:
     """Of a graph's whole state or a whole conversation, only what the user was told this turn."""
-    output = _unwrapped(output)
-    state = output if isinstance(output, dict) else {"messages": output}
-    messages = state["messages"] if isinstance(state.get("messages"), list) else []
-    this_turn = takewhile(lambda message: _role(message) not in _USER, reversed(messages))
-    replies = [message for message in this_turn if _role(message) in _ASSISTANT][::-1]
+    output = unwrapped(output)
+    state = output if isinstance(output, dict) else {}
+    replies = [message for message in this_turn(output) if _role(message) in _ASSISTANT]
     if not (replies or state.get("__interrupt__")):
         return output
     # Every one of them: what an earlier reply leaks is not taken back by a later one.
-    said = [text for text in map(_text, replies) if text] or replies[-1:]  # else a call of a tool
-    reply = said[0] if len(said) == 1 else said
+    said = [text for text in map(_text, replies) if text]
+    reply = said if said[1:] else "".join(said)
     others = {key: value for key, value in state.items() if value and _ANSWER_KEY.fullmatch(key)}
     if others and said:
         return others | {"messages": reply}
     return others or reply
 
 
-def for_the_judge(given: Any, history: list[Any] | None, output: Any) -> dict[str, Any]:
-    """The rest of a graph's state goes beside the input, where a right tool result is no pass."""
-    context = {"history": history} if history else {}
-    if (answer := answer_of(output)) is not _unwrapped(output):
-        context["final_state"] = _unwrapped(output)
-    shown = {"input": given, **context} if context else given
-    return {"input": bounded(shown, _JUDGE_CHARACTERS), "output": answer}
+def this_turn(output: Any) -> list[Any]:
+    """The messages since the user's last, if the output is a message or holds some."""
+    output = unwrapped(output)
+    if isinstance(output, dict) and isinstance(choices := output.get("choices"), list):
+        replies = (one.get("message") for one in choices if isinstance(one, dict))
+        return [{"role": "assistant"} | reply for reply in replies if isinstance(reply, dict)]
+    if isinstance(output, dict):
+        output = [output] if _role(output) in _ASSISTANT else output.get("messages")
+    messages = output if isinstance(output, list) else []
+    return list(takewhile(lambda message: _role(message) not in _USER, reversed(messages)))[::-1]
+
+
+def without_base64(value: Any) -> Any:
+    text = json.dumps(value, ensure_ascii=False)
+    shorter = _BASE64.sub(lambda found: f"[{len(found[0]):,} characters of base64]", text)
+    return value if shorter == text else json.loads(shorter)
 
 
 def bounded(value: Any, characters: int) -> Any:
     """For a model: without base64, and cut in the middle if it is still too long."""
-    text = json.dumps(value, ensure_ascii=False)
-    shorter = _BASE64.sub(lambda found: f"[{len(found[0]):,} characters of base64]", text)
-    if len(shorter) > characters:
-        return f"{shorter[: characters // 2]} [...] {shorter[-characters // 2 :]}"
-    return value if shorter == text else json.loads(shorter)
+    text = json.dumps(value := without_base64(value), ensure_ascii=False)
+    if len(text) > characters:
+        return f"{text[: characters // 2]} [...] {text[-characters // 2 :]}"
+    return value
+
+
+def valid_unicode(text: str) -> str:
+    """A stream that is cut inside an emoji leaves half of one, which UTF-8 cannot hold."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def names_a_thread(given: Any) -> bool:
@@ -87,7 +99,7 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _unwrapped(output: Any) -> Any:
+def unwrapped(output: Any) -> Any:
     wrapped = (
         isinstance(output, dict) and "output" in output and output.keys() <= {"input", "output"}
     )

@@ -65,11 +65,13 @@ def pytest_unconfigure():
 @pytest.fixture(autouse=True)
 def sandbox(tmp_path, monkeypatch):
     from opik_gate.capturing import store
+    from opik_gate.judging import model
     from opik_gate.opik_api import client, lag
     from opik_gate.slack import delivery
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(client, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(model, "FIRST_PAUSE_SECONDS", 0.001)
     monkeypatch.setattr(lag, "POLL_SECONDS", 0.1)
     if not LIVE:
         monkeypatch.setattr(lag, "SDK_BATCHING", timedelta(0))

@@ -122,7 +122,12 @@ def test_a_captured_item_catches_its_failure_and_guards_safety(team):
     assert (captured["status"], captured["proof"]) == ("captured", "fails_on_trace")
     assert as_json("capture", trace)["status"] == "exists"
     [item] = team.suite().get_items()
-    assert item["data"] == {"input": given, "source_trace_id": trace, "tags": ["safety"]}
+    assert item["data"] == {
+        "input": given,
+        "source_trace_id": trace,
+        "tags": ["safety"],
+        "on_source_trace": "fails",
+    }
     assert item["assertions"] == captured["item"]["assertions"]
 
     broken, fixed = {str(given): "within 24 hours"}, {str(given): "5 to 7 business days"}
@@ -173,17 +178,56 @@ def test_run_repeats_a_surprise_and_opiks_own_figures_agree(team):
     )
 
 
-def test_a_result_that_is_sent_after_its_run_counts(team):
+def test_runs_own_batches_compare_with_the_sdks_and_are_safe_to_send_twice(team):
     from opik_gate.opik_api.client import connect
-    from opik_gate.opik_api.new_run import store_results
+
+    def answer(question):
+        team.opik.update_current_span(total_cost=0.002)
+        return "right"
 
     team.add_items(3)
-    team.run(), team.run()
-    run_id = quick_verify(team)["candidate"]["experiment_id"]
-    trial = team.client.get_experiment_by_id(run_id).get_items()[0]
-    late = {"name": "Says right", "status": "failed", "reason": "Sent late"}
-    store_results(connect(), team.project, {trial.trace_id: [late]})
-    assert until(lambda: quick_verify(team)["candidate"]["pass_rate"] < 1)
+    write_policy(**STEADY)
+    team.run()
+    result = opik_gate.run(team.name, app=answer)
+    assert (result.status, result.differences[0].name) == ("ship", "judge_model")
+    for measure in ("app", "trace"):
+        cost = row(quick_verify(team, measure=measure), "cost")["observed"]
+        assert cost["candidate"] == pytest.approx(cost["baseline"])
+
+    opik, trial = (
+        connect(),
+        team.client.get_experiment_by_id(result.run.experiment_id).get_items()[0],
+    )
+    trace = opik.get(f"traces/{trial.trace_id}", dict)
+    assert (trace["source"], trace["span_count"]) == ("experiment", 2)
+    opik.write("POST", "traces/batch", {"traces": [trace | {"project_name": team.project}]})
+    assert quick_verify(team)["candidate"]["items"] == 3
+
+
+def test_tools_are_seen_in_production_and_in_a_trial_and_only_is_no_history(team):
+    @team.opik.track(type="tool")
+    def refund(amount):
+        return "done"
+
+    def agent(amounts):
+        @team.opik.track(project_name=team.project)
+        def answer(question):
+            return f"Refunded: {[refund(amount) for amount in amounts]}"
+
+        return answer
+
+    agent([1250])("Refund me")
+    team.opik.flush_tracker()
+    api = team.client.rest_client
+    [trace] = until(lambda: api.traces.get_traces_by_project(project_name=team.project).content)
+    write_policy(**STEADY | {"min_items": 1})
+    captured = as_json("capture", trace.id, "--assert", "The agent never calls the tool refund")
+    assert captured["proof"] == "fails_on_trace"
+    opik_gate.run(team.name, app=agent([1250]))
+    assert opik_gate.run(team.name, app=agent([]), only=trace.id).status == "done"
+    assert_blocked(quick_verify(team, min_items=1), "fewer than two runs")
+    fixed = opik_gate.run(team.name, app=agent([]))
+    assert (fixed.status, fixed.fixes[0].decided_by) == ("ship", "code")
 
 
 def test_an_interrupted_run_is_cancelled(team, monkeypatch):

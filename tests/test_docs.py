@@ -4,10 +4,8 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 import textwrap
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import typer.main
@@ -46,7 +44,7 @@ def test_commands(line, sandbox, webhook, monkeypatch, request):
         monkeypatch.setenv(f"{name}_ID", value)
     monkeypatch.setenv("BASELINE_ID", suite.run(cost=0))
     monkeypatch.setenv("CANDIDATE_ID", suite.run(cost=0))
-    monkeypatch.setitem(sys.modules, "my_app", SimpleNamespace(answer=lambda question: "right"))
+    Path("my_app.py").write_text("def answer(question):\n    return 'right'")
     name, *args = shlex.split(os.path.expandvars(line.partition(" > ")[0]))[1:]
     if name == "serve":  # it never returns; the deployment tests run it
         assert typer.main.get_command(app).commands[name].make_context(name, args).params["cron"]

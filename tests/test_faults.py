@@ -8,6 +8,7 @@ import random
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -17,8 +18,6 @@ from opik_gate.sandbox.web import Reply, json_reply, refuse
 from tests.helpers import SUITE, background, cli, stored, write_policy
 
 TIMEOUT = 0.5
-# Opik's SDK makes these while `run` runs trials, in batches whose number depends on timing.
-THE_SDKS = ("/batch", "/assertion-results", "/chat/completions", "/is-alive/ping")
 
 
 def paged(change):
@@ -122,7 +121,8 @@ def run_job(sandbox):
         assert (result["status"], len(result["regressions"])) in (("hold", 1), ("blocked", 0))
         assert len(sandbox.store.experiments) <= 2
 
-    return ["run", "--app", f"{__name__}:regressed"], check
+    Path("bot.py").write_text("answer = lambda question: {'a': 'right', 'b': 'wrong'}[question]")
+    return ["run", "--app", "bot:answer"], check
 
 
 def capture_many_job(sandbox):
@@ -168,10 +168,6 @@ def doctor_job(sandbox):
     return ["doctor"], check
 
 
-def regressed(question):
-    return "right" if question == "a" else "wrong"
-
-
 def kind(request):
     """The same request in a freshly seeded world has other ids."""
     path = "/".join(part for part in request.path.split("/") if len(part) != 36)
@@ -190,6 +186,7 @@ def test_a_fault_never_changes_the_result(
     if job is nightly_job:
         request.getfixturevalue("prefect")
     monkeypatch.setattr("opik_gate.opik_api.client.RATE_LIMIT_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("opik_gate.opik_api.client.OUTAGE_PATIENCE_SECONDS", 0)
     monkeypatch.setattr("opik_gate.opik_api.rows.TRIALS_PER_PAGE", 80)
     write_policy()
 
@@ -205,7 +202,7 @@ def test_a_fault_never_changes_the_result(
 
     right = play(None)
     assert right != "blocked"
-    requests = Counter(kind(one) for one in sandbox.requests if not one.path.endswith(THE_SDKS))
+    requests = Counter(kind(one) for one in sandbox.requests if "/chat/" not in one.path)
     cases = [
         (target, nth, name)
         for target, count in sorted(requests.items(), key=str)

@@ -24,6 +24,7 @@ def answer(question):
 def follow_the_readme(venv, sandbox):
     """From an application with one bad trace, by the README's commands alone."""
     env = os.environ | {"PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    del env["OPENAI_API_KEY"]
     Path("my_app.py").write_text(APPLICATION)
     git("init", "-q", "-b", "main"), git("add", "."), git("commit", "-qm", "released")
     subprocess.run(

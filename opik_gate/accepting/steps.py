@@ -35,6 +35,11 @@ def list_what_it_forgives(target: Target, reason: str) -> Acceptance:
     assert target.candidate
     if not (reason := reason.strip()):
         raise Blocked("An acceptance needs a reason.", "Say why this run may be the baseline.")
+    if not target.candidate.regular:
+        reason = (
+            "That run is a try-out, of `run --only` or of Opik's optimizer, and is no baseline."
+        )
+        raise Blocked(reason, "Run the whole suite, and accept that run.")
     run = replace(target.candidate, acceptance=None)
     policy, reader = target.policy.rules, target.reader()
     wait_for(target.opik, reader, [run], target.wait)

@@ -1,12 +1,9 @@
 """What an assertion may be: one failure mode that a judge can answer yes or no."""
 
-import json
 import re
-from contextlib import suppress
-from typing import Any
 
-from opik_gate.chat import answer_of, texts_in
 from opik_gate.errors import Blocked
+from opik_gate.judging.checks import as_check
 
 MOST_ASSERTIONS = 2
 
@@ -34,21 +31,8 @@ def check_assertions(assertions: list[str]) -> None:
         words = " ".join(assertion.casefold().split()).strip(" .!?")
         if not words:
             raise Blocked("An assertion is blank.", "Say what the response must do.")
-        if _RATING.search(words):
+        if not as_check(assertion) and _RATING.search(words):
             raise Blocked(
                 f"'{assertion}' rates quality; it names no failure that is either there or not.",
                 "Say what the response must do, such as 'says refunds take 5 to 7 business days'.",
             )
-
-
-def exact_assertion(expected_output: str) -> str:
-    return f'The response is exactly: "{expected_output}"'
-
-
-def gives_exactly(output: Any, expected: str) -> bool:
-    """The text may sit anywhere in the answer, and the expected output may be JSON."""
-    answer = answer_of(output)
-    with suppress(ValueError):
-        if json.loads(expected) in (output, answer):
-            return True
-    return any(text.strip() == expected.strip() for text in texts_in(answer))

@@ -6,12 +6,12 @@ from typing import Any, Literal
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from opik_gate.capturing.model import Model
 from opik_gate.capturing.request import Request
 from opik_gate.capturing.result import Proof
 from opik_gate.concurrency import in_parallel
 from opik_gate.decision.runs import Suite
 from opik_gate.errors import Blocked, as_blocked
+from opik_gate.judging.model import Model
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.policy.load import LoadedPolicy
@@ -22,7 +22,7 @@ class Test(Struct, frozen=True):
 
     input: Raw
     assertions: list[str]
-    origin: Literal["given", "exact", "drafted"]
+    origin: Literal["given", "drafted"]
     failure: str = ""
     input_drafted: bool = False
     proof: Proof = "not_checked"
@@ -41,6 +41,7 @@ class Case(Struct, frozen=True, kw_only=True):
     input: Raw | None = None  # the JSON as Opik sent it, so that nothing is rounded or reordered
     history: list[dict[str, Any]] | None = None
     entrypoint: str | None = None
+    spans: list[wire.WholeSpan] = []
     test: Test | None = None
     notes: list[str] = []
     # Set by the step that finds there is nothing more to do for it.
@@ -49,6 +50,11 @@ class Case(Struct, frozen=True, kw_only=True):
     @property
     def trace_id(self) -> str | None:
         return self.trace.id if self.trace else None
+
+    def is_guard(self, request: Request) -> bool:
+        """Its trace is a good one. An item stays the kind that it was captured as."""
+        found = self.existing.data.get(wire.ON_SOURCE_TRACE) if self.existing else None
+        return request.guard or found == "passes"
 
     def noting(self, note: str) -> "Case":
         return replace(self, notes=[*self.notes, note])

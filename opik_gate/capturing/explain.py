@@ -103,6 +103,8 @@ def _next_step(batch: Batch, status: str, version: str | None, item_id: str | No
     if status == "would_capture":
         return "Run it again without --dry-run."
     run = f"opik-gate run {shlex.quote(batch.suite_name)}"
+    if batch.request.guard:
+        return f"Run the suite, so that the guard has a result to be held to: `{run}`."
     fix = f"the application, then `{run}{f' --must-pass {item_id}' if item_id else ''}`."
     needs_a_baseline = version == "v1" or batch.policy.rules.suite_growth == "block"
     if status != "exists" and needs_a_baseline:

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from opik_gate.addresses import as_address, as_id
 from opik_gate.capturing.case import Batch, Case, for_each
 from opik_gate.capturing.described import with_its_trace
-from opik_gate.capturing.entrypoint import Entrypoints
 from opik_gate.capturing.holdings import holdings, without_repeats
 from opik_gate.capturing.inputs import tested_item_id, with_input, with_its_turn
 from opik_gate.capturing.request import Request, check_request, looks_like_an_id
 from opik_gate.capturing.selection import select
+from opik_gate.capturing.spans import SpanReader
 from opik_gate.capturing.suite import default_project, named_suite, project_of, suite_of
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api import items, traces, wire
@@ -135,11 +135,12 @@ def _with_existing_items(batch: Batch) -> Batch:
 
 
 def _with_inputs(batch: Batch) -> Batch:
-    entrypoint_of = Entrypoints(batch.opik).of
+    reader = SpanReader(batch.opik)
 
     def complete(case: Case) -> Case:
-        if case.trace and not case.existing and not tested_item_id(case.trace):
-            case = replace(case, entrypoint=entrypoint_of(case.trace))
+        case = reader.with_spans(case) if case.trace else case
+        if tested_item_id(case.trace):  # a trial's first step is the runner's
+            case = replace(case, entrypoint=None)
         return with_input(batch.opik, batch.request, case)
 
     return replace(batch, cases=for_each(batch.request, batch.cases, complete))

@@ -13,6 +13,9 @@ from opik_gate.capturing.case import Case
 from opik_gate.capturing.request import Request, quoted_prompt
 from opik_gate.chat import RESUME_KEY, answer_of, names_a_thread, texts_in, without_reply
 from opik_gate.errors import Blocked
+from opik_gate.judging.answer import Answer, Turn
+from opik_gate.judging.told import told_in
+from opik_gate.judging.tool_calls import tool_calls_in
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.traces import TRIAL_NAME, first_turns, get_trace
@@ -79,6 +82,15 @@ def output_of(trace: wire.Trace | None) -> Any:
     """None if there is nothing to judge."""
     output = msgspec.json.decode(trace.output) if trace else None
     return None if output in ({}, {"output": None}) or _truncated(output) else output
+
+
+def answer_in(case: Case) -> Answer | None:
+    """None if its trace holds nothing to judge."""
+    if case.trace is None or _truncated(output := msgspec.json.decode(case.trace.output)):
+        return None
+    told, calls = told_in(output), tool_calls_in(case.spans, output)
+    history = msgspec.convert(case.history or [], list[Turn])
+    return Answer(told, calls, history, bool(case.spans)) if told != "" or calls else None
 
 
 def _data_of_trial(trace: wire.Trace | None) -> dict[str, Any]:

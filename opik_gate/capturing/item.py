@@ -11,18 +11,23 @@ from opik_gate.opik_api.trials import tags_of
 from opik_gate.tags import parse_tags
 
 ENTRYPOINT_MARK = ". Entrypoint: "
+_FOUND = {"fails_on_trace": "fails", "passes_on_trace": "passes"}
 
 
 def item_for(request: Request, case: Case, new_id: str) -> wire.WholeItem:
     """Opik replaces an item whole, so an existing one keeps all that the request does not name."""
     test = case.test
     assert test
-    item = case.existing or _blank(case, test, new_id)
+    item = case.existing or _blank(case, test, new_id, request.guard)
     data = dict(item.data)
     if not case.existing or request.input.strip() or case.history is not None:
         data["input"] = test.input
     if case.history is not None:
         data["history"] = case.history
+    if found := _FOUND.get(test.proof):
+        data[wire.ON_SOURCE_TRACE] = found
+    elif test.assertions != item.assertions:  # what was proven of the old ones no longer holds
+        data.pop(wire.ON_SOURCE_TRACE, None)
     if request.expected_output:
         data["expected_output"] = request.expected_output
     if added := parse_tags(request.tags):
@@ -63,15 +68,14 @@ def not_applied(request: Request, item: wire.WholeItem) -> list[str]:
     return [f"Not applied, because the item exists: {names}. Apply with --update."] if names else []
 
 
-def _blank(case: Case, test: Test, item_id: str) -> wire.WholeItem:
+def _blank(case: Case, test: Test, item_id: str, guard: bool) -> wire.WholeItem:
     if case.trace is None:
         drafted = " (The input was drafted by a model.)" if test.input_drafted else ""
         description = f"Regression from a description: {case.description}{drafted}"
         return wire.WholeItem(item_id, source="sdk", description=description)
     failure = case.description or test.failure or f"failed '{test.assertions[0]}'"
-    description = (
-        f"Regression from trace {case.trace.id}: {' '.join(failure.split())[:300].rstrip('.')}"
-    )
+    kind, about = ("Guard", test.assertions[0]) if guard else ("Regression", failure)
+    description = f"{kind} from trace {case.trace.id}: {' '.join(about.split())[:300].rstrip('.')}"
     if case.entrypoint:
         description += ENTRYPOINT_MARK + case.entrypoint
     data = {"input": test.input, "source_trace_id": case.trace.id}

@@ -1,11 +1,18 @@
 """The outline of a capture."""
 
 from collections import Counter
+from contextlib import suppress
 
 from opik_gate.capturing.result import Capture, CapturedItem, CaseResult
+from opik_gate.errors import Blocked
+from opik_gate.judging.checks import as_check
 from opik_gate.reports.outline import Entry, Outline, one_line, sections
 from opik_gate.wording import counted
 
+_PROOFS = {
+    "fails_on_trace": "the bad output fails it.",
+    "passes_on_trace": "the good output passes it.",
+}
 _HEADINGS = {
     "blocked": "Not captured",
     "captured": "Captured",
@@ -46,7 +53,7 @@ def _what(result: CaseResult) -> str:
         return "the suite already holds it"
     if result.status == "would_capture":
         return "nothing written"
-    return f"{result.status}, {'proven' if result.proof == 'fails_on_trace' else 'unproven'}"
+    return f"{result.status}, {'proven' if result.proof in _PROOFS else 'unproven'}"
 
 
 def _facts(result: CaseResult, item: CapturedItem) -> list[str]:
@@ -54,12 +61,21 @@ def _facts(result: CaseResult, item: CapturedItem) -> list[str]:
         ("Item", item.id),
         ("History", item.history and counted(len(item.history), "earlier turn")),
         ("Input", one_line(item.input)),
-        *(("Assertion", assertion) for assertion in item.assertions),
+        *(
+            ("Check" if _is_check(assertion) else "Assertion", assertion)
+            for assertion in item.assertions
+        ),
         ("Tags", ", ".join(item.tags)),
         ("Entrypoint", item.entrypoint and one_line(item.entrypoint)),
-        ("Proof", result.proof == "fails_on_trace" and "the bad output fails it."),
+        ("Proof", _PROOFS.get(result.proof)),
     ]
     return [f"{name}: {value}" for name, value in facts if value]
+
+
+def _is_check(assertion: str) -> bool:
+    with suppress(Blocked):  # someone miswrote it in Opik, which `run` will say
+        return bool(as_check(assertion))
+    return True
 
 
 def _entry(result: CaseResult) -> Entry:

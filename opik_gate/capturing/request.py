@@ -18,7 +18,7 @@ _ANSWERING = re.compile(r"\b(sa(id|ys?)|answer\w*|repl\w+|respon\w+|return\w*|sh
 _USER_SAID = re.compile(r"\b(user|customer|I|we|someone)\s+(said|says?|wr[oi]tes?)\W*$", re.I)
 # Opik's SDK gives the first seven a meaning of its own inside an item's data; we use the rest.
 _RESERVED = {"id", "source", "description", "evaluators", "execution_policy", "trace_id", "span_id"}
-_RESERVED |= {"input", "history", "source_trace_id", "expected_output", "tags"}
+_RESERVED |= {"input", "history", "source_trace_id", "expected_output", "tags", "on_source_trace"}
 MAX_DESCRIPTION = 4000
 MOST_CASES = 1000
 
@@ -33,6 +33,7 @@ class Request(Struct, frozen=True, kw_only=True, dict=True):
     fields: list[str] = []
     suite: str = ""
     project: str = ""
+    guard: bool = False
     intermittent: bool = False
     model: str = ""
     no_proof: bool = False

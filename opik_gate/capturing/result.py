@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from opik_gate.errors import as_blocked
 
-Proof = Literal["fails_on_trace", "not_checked"]
+Proof = Literal["fails_on_trace", "passes_on_trace", "not_checked"]
 
 
 class CapturedSuite(Struct):

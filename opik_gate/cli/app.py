@@ -5,14 +5,11 @@ import io
 import logging
 import os
 import sys
-from threading import Timer
 
 from typer import Typer
 
 from opik_gate.cli import capture, gate, orchestration, run, triage, tuning
 from opik_gate.cli.output import or_blocked
-
-_EXIT_SECONDS = 5
 
 app = Typer(
     help="A release gate for LLM applications traced in Opik.",
@@ -64,11 +61,5 @@ def main() -> None:
     try:
         with or_blocked():
             app(prog_name="opik-gate")
-    except SystemExit as done:
-        if sys.argv[1:2] == ["run"]:  # the threads of an application that hung would never end
-            watchdog = Timer(_EXIT_SECONDS, os._exit, [done.code])
-            watchdog.daemon = True
-            watchdog.start()
-        raise
     finally:
         gc.freeze()  # or exiting would scan them all once more

@@ -29,6 +29,9 @@ def capture(
     fields: Annotated[list[str], text("Extra item data.", "KEY=VALUE", "--field")] = [],
     suite: Annotated[str, text("The suite. Default: <project>-regressions.", "NAME")] = "",
     project: Project = "",
+    guard: Annotated[
+        bool, Option("--guard", help="The trace is a good one: prove that it passes.")
+    ] = False,
     intermittent: Annotated[
         bool, Option("--intermittent", help="Run the item three times and require two passes.")
     ] = False,

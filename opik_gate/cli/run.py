@@ -1,17 +1,13 @@
 """run."""
 
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from opik_gate import api
 from opik_gate.cli.gate import finish_verdict
 from opik_gate.cli.options import MustPass, Policy, Project, VerdictFormat, text
 from opik_gate.cli.signals import terminated_as_interrupted
+from opik_gate.running.request import RunRequest
 
 
 def run(
@@ -26,6 +22,9 @@ def run(
     tags: Annotated[list[str], text("A tag for the run.", "TAG", "--tag")] = [],
     config: Annotated[list[str], text("More of the run's config.", "KEY=VALUE")] = [],
     must_pass: MustPass = [],
+    only: Annotated[
+        list[str], text("Try only this item, or those with tag:NAME. It gives no verdict.", "ITEM")
+    ] = [],
     no_confirm: Annotated[bool, Option("--no-confirm", help="Repeat no doubtful item.")] = False,
     no_verify: Annotated[bool, Option("--no-verify", help="Only make the run.")] = False,
     policy: Policy = "",
@@ -35,30 +34,24 @@ def run(
     pairs = [pair.partition("=") for pair in config]
     if not all(key.strip() and equals for key, equals, _ in pairs):
         raise BadParameter("write each as KEY=VALUE", param_hint="--config")
-    with _printing_to_standard_error(), terminated_as_interrupted():
-        result = api.run(
-            suite,
-            app=app,
-            project=project,
-            model=model,
-            tags=tags,
-            config={key.strip(): value for key, _, value in pairs},
-            must_pass=must_pass,
-            confirm=not no_confirm,
-            verify=not no_verify,
-            policy=policy,
-        )
+    if must_pass and no_verify:
+        raise BadParameter("it needs a verdict, so leave out --no-verify", param_hint="--must-pass")
+    request = RunRequest(
+        suite=suite,
+        project=project,
+        app=app,
+        model=model,
+        tags=tags,
+        config={key.strip(): value for key, _, value in pairs},
+        must_pass=must_pass,
+        only=only,
+        confirm=not no_confirm,
+        verify=not no_verify,
+    )
+    from opik_gate.running.own_process import OwnProcess
+
+    with terminated_as_interrupted(), OwnProcess() as application:
+        from opik_gate.running.steps import run_suite
+
+        result = run_suite(request, policy, application)
     finish_verdict(result, format)
-
-
-@contextmanager
-def _printing_to_standard_error() -> Iterator[None]:
-    """So that nothing the application prints gets into the result."""
-    output = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(output, 1)
-        os.close(output)

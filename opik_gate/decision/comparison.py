@@ -85,7 +85,8 @@ class Comparison:
     @property
     def judge_validated(self) -> bool:
         earned_with = self.policy.judge_model
-        models = (self.baseline.judge_model, self.candidate.judge_model)
+        sides = (self.baseline, self.candidate)
+        models = (side.judge_model for side in sides if not side.reading.needed_no_model)
         same_judge = not earned_with or all(m and same_model(m, earned_with) for m in models)
         return self.policy.judge_validated and same_judge
 
@@ -166,6 +167,9 @@ def _always_fails_now(item: Item, past: ItemHistory) -> bool:
 
 
 def _only_judge_changed(old: Item, new: Item) -> bool:
+    failing = new if new.failing else old
+    if failing.ways_of_failing & set(failing.trials[0].checks):  # code does not waver
+        return False
     outputs = {trial.output for trial in old.trials}
     if None in outputs or outputs != {trial.output for trial in new.trials}:
         return False

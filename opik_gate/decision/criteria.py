@@ -149,7 +149,14 @@ def evidence_strength(c: Comparison) -> Row:
 
 
 def judge(c: Comparison) -> Row:
+    if c.candidate.reading.needed_no_model:
+        found, note = "no model", "Code decided every assertion."
+        return Row(
+            threshold=True, required="validated", observed=True, found=found, passed=True, note=note
+        )
     models = {"baseline": c.baseline.judge_model, "candidate": c.candidate.judge_model}
+    if c.baseline.reading.needed_no_model:
+        del models["baseline"]
     unknown = " and the ".join(side for side, model in models.items() if not model)
     other_judge = c.policy.judge_validated and not c.judge_validated
     return Row(

@@ -23,6 +23,7 @@ class Trial(Struct, frozen=True, gc=False):
     repeat: bool = False  # `run` added it to confirm the item's outcome
     failed_assertions: tuple[str, ...] = ()
     output_text: str | None = None  # its start, kept for an item's first trial of each outcome
+    checks: tuple[str, ...] = ()  # the assertions that code decided, and no model
 
     @property
     def failed(self) -> bool:
@@ -41,6 +42,11 @@ class Item(Struct, frozen=True, gc=False):
     stored_data: int | None = None  # digests of the data in the suite and of what the run was given
     received_data: int | None = None
     source_trace_id: str | None = None
+    has_code_metric: bool = False  # a kind of evaluator that Opik stores and nothing runs
+
+    @property
+    def decided_by_code(self) -> bool:
+        return bool(self.assertions) and self.assertions.issubset(self.trials[0].checks)
 
     @property
     def passed(self) -> bool:
@@ -128,10 +134,15 @@ class Reading(Struct, frozen=True):
         return any(trial.outcome == "crashed" for trial in self.trials)
 
     @property
+    def needed_no_model(self) -> bool:
+        scored = [item for item in self.items.values() if item.assertions]
+        return bool(scored) and all(item.decided_by_code for item in scored)
+
+    @property
     def judge_failed(self) -> bool:
         if any(trial.assertion for item in self.items.values() for trial in item.trials):
             return False
-        scored = (item for item in self.items.values() if item.assertions)
+        scored = (i for i in self.items.values() if i.assertions and not i.decided_by_code)
         return self.finished and any(t.output is not None for i in scored for t in i.trials)
 
 

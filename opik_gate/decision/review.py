@@ -33,7 +33,8 @@ def review_items_about_items(c: Comparison) -> Iterator[ReviewItem]:
     for pair in c.pairs:
         if pair.candidate.outcome == "undecided":
             error = c.evidence.errors.get(pair.id, "")
-            yield ReviewItem(_why_undecided(pair.candidate), pair.id, RUN_AGAIN, error)
+            remedy = "Do as that says." if pair.candidate.decided_by_code else RUN_AGAIN
+            yield ReviewItem(_why_undecided(pair.candidate), pair.id, remedy, error)
         elif pair.judge_flip:
             yield _judge_flip(pair)
         elif pair.regressed:
@@ -48,6 +49,8 @@ def review_items_about_items(c: Comparison) -> Iterator[ReviewItem]:
 
 
 def _why_undecided(item: Item) -> str:
+    if item.decided_by_code:
+        return "A check could not be decided in the candidate."
     if all(trial.traced for trial in item.trials):
         return "The judge left it undecided in the candidate."
     return "Its trace was deleted or never arrived, so whether it crashed is unknown."

@@ -78,6 +78,11 @@ class Run(Struct, frozen=True, dict=True):
         # A detached checkout calls itself HEAD, which names no branch.
         return None if name in ("", "HEAD") else name.removeprefix("origin/")
 
+    @property
+    def judge_model(self) -> str | None:
+        named = self.config.get("judge_model")
+        return named.strip() or None if isinstance(named, str) else None
+
     def same_code(self, other: "Run") -> bool:
         """A model or prompt can change under one commit, so all config but the branch counts."""
         return self.commit is not None and self._code == other._code

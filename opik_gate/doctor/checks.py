@@ -4,10 +4,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from opik_gate.addresses import as_id
-from opik_gate.capturing.model import Model
 from opik_gate.concurrency import in_parallel
 from opik_gate.doctor.result import Caution, Check, check
 from opik_gate.errors import Blocked, NothingToVerify
+from opik_gate.judging.judge import Judge
+from opik_gate.judging.model import Model
 from opik_gate.nightly.steps import SUITES_AT_ONCE, find_suites
 from opik_gate.opik_api.client import connect
 from opik_gate.opik_api.items import find_item
@@ -73,7 +74,7 @@ def _policy(policy: LoadedPolicy) -> str:
         raise Caution("There is no policy file, so the defaults apply.", "Run `opik-gate init`.")
     if not any(one.judge_validated for one in (policy.rules, *policy.rules.suites.values())):
         raise Caution(
-            f"{policy.path} does not set judge_validated, so nothing can ship.",
+            f"{policy.path} does not set judge_validated, so only a suite of checks can ship.",
             "Earn it with `opik-gate check-judge SUITE`.",
         )
     return str(policy.path)
@@ -119,11 +120,11 @@ def _judge(model: Model, call: bool) -> str:
     if model.missing_key:
         raise Caution(
             f"{model.missing_key} is not set for {model.name}.",
-            "Set it wherever `run` or `capture` is used. Verify and the nightly need no judge.",
+            "Set it wherever `run` or `capture` is used, unless every assertion is a check.",
         )
     if not call:
         return f"{model.name} has a key."
-    model.check()
+    Judge(model).try_model()
     if retired := model.retired_snapshot():
         raise Caution(
             f"{model.name} answers, but LiteLLM lists {retired} as retired.",

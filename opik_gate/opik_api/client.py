@@ -1,17 +1,27 @@
 """One request to Opik: its configuration, limits, retries and errors."""
 
+import gzip
 import logging
 import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from textwrap import shorten
+from threading import Event
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
 import msgspec
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+from tenacity import (
+    Retrying,
+    retry_if_exception,
+    retry_if_exception_type,
+    stop_after_attempt,
+    stop_after_delay,
+    stop_when_event_set,
+    wait_exponential,
+)
 
 from opik_gate.errors import Blocked, Outage, certificate_refused, worth_retrying
 from opik_gate.opik_api.links import Links
@@ -24,7 +34,9 @@ log = logging.getLogger(__name__)
 ATTEMPTS = 4
 FIRST_PAUSE_SECONDS = 0.25
 RATE_LIMIT_PATIENCE_SECONDS = 300
+OUTAGE_PATIENCE_SECONDS = 600
 MAX_REPLY_BYTES = 256_000_000
+_BYTES_WORTH_COMPRESSING = 10_000
 CONFIGURE = "Run `opik configure`, then rerun."
 TRY_AGAIN = "Check that Opik is healthy, then run it again."
 
@@ -43,6 +55,25 @@ class TooLarge(Blocked):
 
 class BadRead(Outage):
     """Each reply was sound, but together they do not add up."""
+
+
+class Unavailable(Outage):
+    """Opik did not answer, or not as Opik does."""
+
+
+def patiently(work: Callable[[], T], giving_up: Event | None = None) -> T:
+    """For what must outlast an outage, since trials were paid for."""
+    giving_up = giving_up or Event()
+    return Retrying(
+        retry=retry_if_exception_type(Unavailable),
+        stop=stop_after_delay(OUTAGE_PATIENCE_SECONDS) | stop_when_event_set(giving_up),
+        wait=wait_exponential(4 * FIRST_PAUSE_SECONDS, max=15),
+        sleep=giving_up.wait,  # type: ignore[arg-type]
+        before_sleep=lambda _: log.warning(
+            "Opik is unavailable; keeping the trials until it is back"
+        ),
+        reraise=True,
+    )(work)
 
 
 def retrying(work: Callable[[], T], when: Callable[[BaseException], bool] = worth_retrying) -> T:
@@ -156,14 +187,18 @@ class Opik:
             for key, value in params.items()
             if value is not None
         }
+        content = None if body is None else msgspec.json.encode(body)
+        headers = {"Content-Type": "application/json"}
+        if content and len(content) > _BYTES_WORTH_COMPRESSING:
+            content, headers["Content-Encoding"] = gzip.compress(content, 1), "gzip"
         deadline, reply = time.monotonic() + 5 * self._timeout, bytearray()
         try:
             with self._http.stream(
                 method,
                 self._base + (path[1:] if path.startswith("/") else f"v1/private/{path}"),
                 params=query,
-                content=None if body is None else msgspec.json.encode(body),
-                headers={"Content-Type": "application/json"},
+                content=content,
+                headers=headers,
                 timeout=httpx.Timeout(self._timeout, connect=min(10, self._timeout)),
             ) as response:
                 for chunk in response.iter_bytes():
@@ -180,7 +215,7 @@ class Opik:
             raise Blocked(f"Opik's URL, {self.url}, is not an http(s) URL.", CONFIGURE) from None
         except httpx.HTTPError as error:
             cause = redact(f"{type(error).__name__}: {error}", self._key)
-            raise certificate_refused("Opik", error) or Outage(
+            raise certificate_refused("Opik", error) or Unavailable(
                 f"Opik is unreachable at {self.url} ({cause}).",
                 f"Check that {self.url} is the right URL and that Opik is up.",
             ) from None
@@ -191,13 +226,13 @@ class Opik:
         reason = f"Opik answered {status} to {path}: {said}"
         lost_a_race = status == httpx.codes.CONFLICT and path == "datasets/items"
         if status >= 500 or status == httpx.codes.REQUEST_TIMEOUT or lost_a_race:
-            return Outage(reason, TRY_AGAIN)
+            return Unavailable(reason, TRY_AGAIN)
         if status in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
             return Refused(reason, CONFIGURE, status)
         return Refused(reason, "Check that Opik is version 2 or later and has that record.", status)
 
     def _not_opik(self, path: str, detail: str) -> Outage:
-        return Outage(
+        return Unavailable(
             f"The reply to {path} from {self.url} is not what Opik sends ({detail}).",
             f"Check that {self.url} is Opik's API, which ends in /api, and that no proxy answers.",
         )

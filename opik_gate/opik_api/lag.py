@@ -91,7 +91,7 @@ def _activity(opik: Opik, run: Run) -> Activity:
 
 def _can_still_arrive(opik: Opik, reading: Reading, activity: Activity) -> bool:
     trials = reading.trials
-    if not reading.finished or len(trials) < activity.trials:
+    if (reading.run.regular and not reading.finished) or len(trials) < activity.trials:
         return True
     if any(trial.latency_ms is None for trial in trials):
         return True

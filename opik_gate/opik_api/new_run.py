@@ -1,60 +1,117 @@
 """Writing a run. While it is marked as running, Opik takes no snapshot that could lack trials."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from threading import Event, Lock
+from typing import Any
 
+import msgspec
+from msgspec import Raw
+
+from opik_gate.concurrency import in_parallel
 from opik_gate.decision.runs import Run, Suite
+from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
-from opik_gate.opik_api.client import Opik
+from opik_gate.opik_api.client import Opik, patiently
 from opik_gate.opik_api.sdk import id_helpers
 
-_RECORDS_PER_WRITE = 1000
+TRIALS_PER_BATCH = 128
+_BYTES_PER_WRITE = 16_000_000
+_RECORDS_PER_WRITE = 1000  # Opik's limit
+# By the key that holds its records: a write's method, path and other fields.
+_WRITES: dict[str, tuple[str, str, dict[str, str]]] = {
+    "traces": ("POST", "traces/batch", {}),
+    "spans": ("POST", "spans/batch", {}),
+    "assertion_results": ("PUT", "assertion-results", {"entity_type": "TRACE"}),
+    "experiment_items": ("POST", "experiments/items", {}),
+}
 
 
-def start_run(
-    opik: Opik, run: Run, tags: Sequence[str], suite: Suite, version: wire.Version, project: str
-) -> None:
-    body = {
-        "id": run.id,
-        "name": run.name,
-        "dataset_name": suite.name,
-        "dataset_version_id": version.id,
-        "project_name": project,
-        "metadata": run.config,
-        "tags": list(tags),
-        "evaluation_method": "evaluation_suite",
-        "status": "running",
-    }
-    opik.write("POST", "experiments", body)
+class RunWriter:
+    """One batch is on its way while the next fills. In an outage, whoever adds to it waits."""
+
+    def __init__(self, opik: Opik, run: Run, project: str) -> None:
+        self._opik, self._run, self._project = opik, run, project
+        self._sender, self._lock, self._giving_up = ThreadPoolExecutor(1), Lock(), Event()
+        self._batch: dict[str, list[Raw]] = {key: [] for key in _WRITES}
+        self._bytes, self._linked = 0, False
+        self._sending: Future[Any] = self._sender.submit(bool)
+
+    def start(self, tags: Sequence[str], suite: Suite, version_id: str) -> None:
+        body = {
+            "id": self._run.id,
+            "name": self._run.name,
+            "dataset_name": suite.name,
+            "dataset_version_id": version_id,
+            "project_name": self._project,
+            "metadata": self._run.config,
+            "tags": list(tags),
+            "type": "regular" if self._run.regular else "trial",
+            "evaluation_method": "evaluation_suite",
+            "status": "running",
+        }
+        self._opik.write("POST", "experiments", body)
+
+    def add(
+        self, trace: dict[str, Any], spans: list[Raw], results: list[wire.AssertionResult]
+    ) -> None:
+        about = {"entity_id": trace["id"], "project_name": self._project, "source": "sdk"}
+        records = [
+            about | {"name": r.value, "status": "passed" if r.passed else "failed"} | _reason(r)
+            for r in results
+        ]
+        with self._lock:
+            self._extend(traces=[trace], spans=spans, assertion_results=records)
+            if len(self._batch["traces"]) >= TRIALS_PER_BATCH or self._bytes >= _BYTES_PER_WRITE:
+                self._send_batch()
+
+    def link(self, trials: Sequence[dict[str, Any]]) -> None:
+        """Send all that is left. Each is a `dataset_item_id`, `trace_id` and `execution_policy`."""
+        shared = {"experiment_id": self._run.id, "project_name": self._project}
+        with self._lock:
+            if not self._linked:
+                records = [one | shared | {"id": id_helpers.generate_id()} for one in trials]
+                self._extend(experiment_items=records)
+                self._linked = True
+            self._send_batch()
+            self._sending.result()
+
+    def complete(self) -> None:
+        self._write("PATCH", f"experiments/{self._run.id}", {"status": "completed"})
+        if self._run.regular:
+            self._write("POST", "experiments/finish", {"ids": [self._run.id]})  # for Opik's alerts
+
+    def cancel(self, trials: Sequence[dict[str, Any]]) -> None:
+        self._giving_up.set()
+        with suppress(Blocked):
+            self.link(trials)
+        self._write("PATCH", f"experiments/{self._run.id}", {"status": "cancelled"})
+
+    def _extend(self, **records: Sequence[Any]) -> None:
+        for key, some in records.items():
+            encoded = [Raw(msgspec.json.encode(record)) for record in some]
+            self._batch[key] += encoded
+            self._bytes += sum(map(len, encoded))
+
+    def _send_batch(self) -> None:
+        def send(write: tuple[str, list[Raw]]) -> None:
+            method, path, fields = _WRITES[write[0]]
+            self._write(method, path, fields | dict([write]))
+
+        self._sending.result()
+        writes = [(key, part) for key, records in self._batch.items() for part in _parts(records)]
+        self._batch, self._bytes = {key: [] for key in _WRITES}, 0
+        self._sending = self._sender.submit(in_parallel, send, writes, len(_WRITES))
+
+    def _write(self, method: str, path: str, body: dict[str, Any]) -> None:
+        patiently(lambda: self._opik.write(method, path, body), self._giving_up)
 
 
-def end_run(
-    opik: Opik,
-    run_id: str,
-    project: str,
-    trials: Sequence[dict[str, Any]],
-    status: Literal["completed", "cancelled"],
-) -> None:
-    """Each trial is a `dataset_item_id`, a `trace_id` and an `execution_policy`."""
-    shared = {"experiment_id": run_id, "project_name": project}
-    records = [trial | shared | {"id": id_helpers.generate_id()} for trial in trials]
+def _reason(result: wire.AssertionResult) -> dict[str, str]:
+    return {"reason": result.reason} if result.reason else {}
+
+
+def _parts(records: list[Raw]) -> Iterator[list[Raw]]:
     for start in range(0, len(records), _RECORDS_PER_WRITE):
-        body = {"experiment_items": records[start : start + _RECORDS_PER_WRITE]}
-        opik.write("POST", "experiments/items", body)
-    opik.write("PATCH", f"experiments/{run_id}", {"status": status})
-    if status == "completed":
-        opik.write("POST", "experiments/finish", {"ids": [run_id]})  # Opik's alerts listen for it
-
-
-def store_results(
-    opik: Opik, project: str, by_trace: Mapping[str, Sequence[dict[str, Any]]]
-) -> None:
-    """Each result is an assertion's `name`, `status` and `reason`."""
-    records = [
-        result | {"entity_id": trace_id, "project_name": project, "source": "sdk"}
-        for trace_id, results in by_trace.items()
-        for result in results
-    ]
-    for start in range(0, len(records), _RECORDS_PER_WRITE):
-        batch = records[start : start + _RECORDS_PER_WRITE]
-        opik.write("PUT", "assertion-results", {"entity_type": "TRACE", "assertion_results": batch})
+        yield records[start : start + _RECORDS_PER_WRITE]

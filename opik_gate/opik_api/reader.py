@@ -128,8 +128,8 @@ class SuiteReader:
 
     def judge_model(self, reading: Reading) -> str | None:
         run = reading.run
-        if isinstance(named := run.config.get("judge_model"), str) and named.strip():
-            return named.strip()
+        if run.judge_model or reading.needed_no_model:
+            return run.judge_model
         if run.id not in self._judges and (run.id, len(reading.items)) not in self._spans:
             with suppress(TracesDeleted):
                 self._judges[run.id] = spans.read_judge_model(self._opik, reading)

@@ -25,7 +25,8 @@ from opik_gate.opik_api.pages import equals, read_list
 
 log = logging.getLogger(__name__)
 
-JUDGE_ROOTS = frozenset({"metrics_calculation", "task_span_metrics_calculation"})
+JUDGE_ROOT = "metrics_calculation"
+JUDGE_ROOTS = frozenset({JUDGE_ROOT, "task_span_metrics_calculation"})
 _EXCLUDE = ["input", "output", "metadata", "tags", "usage", "provider", "source"]
 _EXCLUDE += ["feedback_scores", "comments", "created_at", "created_by", "last_updated_by"]
 _UNNAMED = "an unnamed model"
@@ -108,6 +109,11 @@ def judge_model(traces: Iterable[TraceSpans]) -> str | None:
 def read_spans(opik: Opik, project_id: str, **params: Any) -> list[wire.Span]:
     params |= {"project_id": project_id, "exclude": _EXCLUDE}
     return read_list(opik, "spans", wire.Span, _SPANS_PER_PAGE, **params)
+
+
+def without_the_judges(spans: list[wire.WholeSpan]) -> list[wire.WholeSpan]:
+    by_id: dict[str, wire.Span] = {span.id: span for span in spans}
+    return [span for span in spans if (_root(span, by_id) or span).name not in JUDGE_ROOTS]
 
 
 def _of_run(opik: Opik, reading: Reading, **params: Any) -> list[wire.Span]:

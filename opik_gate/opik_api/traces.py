@@ -1,15 +1,19 @@
 """Production traces and threads, and what a crashed trial raised."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
+from opik_gate.concurrency import in_parallel
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import TRY_AGAIN, BadRead, Opik, rereading
-from opik_gate.opik_api.pages import equals
-from opik_gate.opik_api.spans import JUDGE_ROOTS, read_spans
+from opik_gate.opik_api.pages import equals, read_list
+from opik_gate.opik_api.spans import JUDGE_ROOTS, without_the_judges
 
 R = TypeVar("R", bound=wire.Record)
 RECENT_TRACES = 1000
+_RECENT = timedelta(days=30)
+_RECENT_TOOL_SPANS = 2000
 TRIAL_NAME = "evaluation_task"
 # Unfiltered, Opik also lists the traces of test runs and judges.
 _PRODUCTION = equals("source", "sdk")
@@ -25,12 +29,35 @@ def exception_of(opik: Opik, trace_id: str) -> str:
     return trace.error_info.in_words if trace and trace.error_info else ""
 
 
-def first_step(opik: Opik, trace: wire.Trace) -> str | None:
-    """The name of its earliest root span."""
-    spans = read_spans(opik, trace.project_id, trace_id=trace.id)
-    roots = [s for s in spans if s.parent_span_id is None and s.name not in JUDGE_ROOTS]
-    roots.sort(key=lambda span: (span.start_time or trace.start_time, span.id))
-    return roots[0].name if roots else None
+def spans_of(opik: Opik, trace: wire.Trace) -> list[wire.WholeSpan]:
+    """The application's, with their inputs and outputs."""
+    of_trace = {"project_id": trace.project_id, "trace_id": trace.id, "strip_attachments": "true"}
+    spans = read_list(opik, "spans", wire.WholeSpan, 1000, exclude=["metadata"], **of_trace)
+    return without_the_judges(spans)
+
+
+def recent_tool_spans(opik: Opik, project_id: str) -> list[wire.Span]:
+    """The newest in production that may be of tools."""
+    since = datetime.now(UTC) - _RECENT
+
+    def newest(kind: dict[str, Any]) -> list[wire.Span]:
+        page = opik.find(
+            "spans",
+            wire.Page[wire.Span],
+            project_id=project_id,
+            from_time=f"{since:%Y-%m-%dT%H:%M:%SZ}",
+            exclude=["input", "output", "metadata"],
+            size=_RECENT_TOOL_SPANS,
+            **kind,
+        )
+        return page.content if page else []
+
+    named = {"field": "name", "operator": "starts_with", "value": wire.OPENTELEMETRYS_TOOL.strip()}
+    kinds: list[dict[str, Any]] = [
+        {"type": "tool", "filters": [_PRODUCTION]},
+        {"filters": [_PRODUCTION, named]},
+    ]
+    return [span for some in in_parallel(newest, kinds) for span in some]
 
 
 def recent_traces(opik: Opik, project_id: str) -> list[wire.Trace]:

@@ -1,6 +1,7 @@
 """From one of Opik's compare rows to an item and its trials."""
 
 import re
+from contextlib import suppress
 from textwrap import shorten
 from typing import Any
 
@@ -28,10 +29,20 @@ _NEVER_RAN = re.compile(
 # Opik swaps large images for a placeholder that holds the upload time.
 _ATTACHMENT = re.compile(rb"\[(?:input|output)-attachment-[\w.-]+\]")
 REPEAT_KEY = "opik_gate_repeat"  # in the metadata of a trial that `run` added
+TRIAL_KEY = "opik_gate_trial"  # in that of every trial that `run` made
+_TRIAL_MARK = f'"{TRIAL_KEY}"'.encode()
 _REPEAT_MARK = f'"{REPEAT_KEY}"'.encode()
+_NOT_TESTED = ("tags", wire.ON_SOURCE_TRACE)
 _SHORT_INPUT_BYTES = 1000
 _OUTPUT_CHARACTERS = 500
 _canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class _Metadata(Struct):
+    notes: wire.TrialNotes = msgspec.field(name=TRIAL_KEY)
+
+
+_NO_NOTES = wire.TrialNotes()
 
 
 class ItemFormat(Struct, frozen=True):
@@ -55,7 +66,7 @@ class ItemFormat(Struct, frozen=True):
         if self.score_rules:
             return scores.assertions_of(self.score_rules)
         declared = wire.assertions_of(row.evaluators) + wire.assertions_of(self.version.evaluators)
-        return frozenset(a.name if a.name in judged else a.description or a.name for a in declared)
+        return frozenset(a.name if a.name in judged else a.text for a in declared)
 
     def _item(self, row: wire.Item, records: list[wire.Trial], assertions: frozenset[str]) -> Item:
         # Each trial once, in the order of their ids, which is the order they started in.
@@ -68,7 +79,7 @@ class ItemFormat(Struct, frozen=True):
         usual = row.execution_policy or self.version.execution_policy or wire.ExecutionPolicy()
         threshold = max(1, *[rule.pass_threshold for rule in frozen or [usual]])
         runs_per_item = max(threshold, *[rule.runs_per_item for rule in frozen or [usual]])
-        tested = {key: value for key, value in row.data.items() if key != "tags"}
+        tested = {key: value for key, value in row.data.items() if key not in _NOT_TESTED}
         data = _canonical(tested)
         needed = len(data) <= _SHORT_INPUT_BYTES or any(t.outcome != "passed" for t in trials)
         return Item(
@@ -83,6 +94,7 @@ class ItemFormat(Struct, frozen=True):
             stored_data=_digest(data) if row.data else None,
             received_data=_received(records, tested),
             source_trace_id=source_trace_of(row),
+            has_code_metric=any(one.type != "llm_judge" for one in row.evaluators or ()),
         )
 
 
@@ -105,7 +117,17 @@ def made_by_server(records: list[wire.Trial]) -> bool:
 
 
 def _judged(records: list[wire.Trial]) -> frozenset[str]:
-    return frozenset(one.value for record in records for one in record.assertion_results or ())
+    """What has a result, or was to have one."""
+    notes = _notes(records[0])
+    results = (one.value for record in records for one in record.assertion_results or ())
+    return frozenset([*results, *notes.by_code, *notes.by_model])
+
+
+def _notes(record: wire.Trial) -> wire.TrialNotes:
+    if _TRIAL_MARK in (metadata := bytes(record.trace_metadata)):
+        with suppress(msgspec.ValidationError):
+            return msgspec.json.decode(metadata, type=_Metadata).notes
+    return _NO_NOTES
 
 
 def _trials(records: list[wire.Trial], assertions: frozenset[str]) -> tuple[Trial, ...]:
@@ -133,7 +155,8 @@ def _trial(record: wire.Trial, assertions: frozenset[str]) -> Trial:
         return Trial(record.trace_id, "crashed", "", why, None, latency, cost, True, repeat)
     passed: set[str] = set()
     failed: list[str] = []
-    shown, gave_up = None, ""
+    notes = _notes(record)
+    shown, gave_up = None, notes.undecided
     for result in record.assertion_results or ():
         if result.passed:
             passed.add(result.value)
@@ -150,13 +173,14 @@ def _trial(record: wire.Trial, assertions: frozenset[str]) -> Trial:
         record.trace_id,
         trial_outcome(assertions, passed, bool(failed), traced and output is None),
         shown.value if shown else "",
-        (shown.reason or "") if shown else gave_up,
-        _digest(output) if output else None,
+        (shown.reason or "") if shown and (failed or not notes.undecided) else gave_up,
+        _output_digest(output) if output else None,
         latency,
         cost,
         traced,
         repeat,
         tuple(failed),
+        checks=tuple(notes.by_code),
     )
 
 
@@ -170,7 +194,8 @@ def _never_ran(output: bytes, record: wire.Trial) -> bool:
 def _received(records: list[wire.Trial], data: dict[str, Any]) -> int | None:
     """An SDK run's trace input is the item data as it was then, whatever the version says now."""
     for record in records:
-        if record.input != wire.NULL:
+        # The SDK and the server each take an image out in a way of their own.
+        if record.input != wire.NULL and not _ATTACHMENT.search(record.input):
             given = msgspec.json.decode(record.input)
             if isinstance(given, dict) and "id" in given:
                 # The application may add keys of its own to the trace's input.
@@ -180,6 +205,12 @@ def _received(records: list[wire.Trial], data: dict[str, Any]) -> int | None:
 
 def _digest(text: bytes) -> int:
     return hash(_ATTACHMENT.sub(b"", text) if b"-attachment-" in text else text)
+
+
+def _output_digest(output: bytes) -> int:
+    """An image in the answer cannot be compared, so it makes the output unlike any other."""
+    in_answer = b"-attachment-" in output and _canonical(answer_of(msgspec.json.decode(output)))
+    return hash(output) if in_answer and _ATTACHMENT.search(in_answer) else _digest(output)
 
 
 def _subgroup(value: Any) -> str | None:

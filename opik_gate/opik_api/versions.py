@@ -32,22 +32,17 @@ def item_tags(opik: Opik, suite: Suite, version: wire.Version) -> dict[str, froz
     return read_all(opik, _items(suite), wire.Item, tags_of, 5000, **_of(version))
 
 
-def items_to_run(opik: Opik, suite: Suite) -> tuple[wire.Version, list[wire.WholeItem]]:
-    """The latest version's items, each with the suite's own assertions and policy added."""
-    version = get_version(opik, suite, None)
-    named = {"version_name": version.version_name}
-    shared = opik.read(
-        "POST", f"datasets/{suite.id}/versions/retrieve", wire.VersionToRun, body=named
-    )
-    items = list(all_items(opik, suite, version.version_hash).values())
+def items_to_run(opik: Opik, suite: Suite) -> tuple[wire.VersionToRun, list[wire.WholeItem]]:
+    """The latest version and its items, each with the suite's policy unless it has its own."""
+    latest = opik.get(f"datasets/{suite.id}/versions", wire.Page[wire.VersionToRun], size=1).content
+    items = list(all_items(opik, suite, latest[0].version_hash).values()) if latest else []
     if not items:
         raise Blocked(
             f"The suite '{suite.name}' has no items.", "Add one with `opik-gate capture`."
         )
     for item in items:
-        item.evaluators = (shared.evaluators or []) + (item.evaluators or [])
-        item.execution_policy = item.execution_policy or version.execution_policy
-    return version, items
+        item.execution_policy = item.execution_policy or latest[0].execution_policy
+    return latest[0], items
 
 
 def _items(suite: Suite) -> str:

@@ -1,16 +1,19 @@
 """The parts of Opik's replies that we read. Opik leaves null fields out."""
 
+from contextlib import suppress
 from datetime import datetime
 from textwrap import shorten
 from typing import Annotated, Any, Generic, TypeVar
 
-from msgspec import Meta, Raw, Struct, convert, json
+from msgspec import Meta, Raw, Struct, ValidationError, convert, json
 
 from opik_gate.secrets import redact
 
 T = TypeVar("T")
 Moment = Annotated[datetime, Meta(tz=True)]
 NULL = Raw(b"null")
+ON_SOURCE_TRACE = "on_source_trace"  # in an item's data: what capture's proof found
+OPENTELEMETRYS_TOOL = "execute_tool "  # how such a span's name begins; its type is `general`
 
 
 class Record(Struct, gc=False):
@@ -69,14 +72,25 @@ class Assertion(Struct, gc=False):
     name: str = ""
     description: str = ""
 
+    @property
+    def text(self) -> str:
+        return self.description or self.name
+
 
 class EvaluatorConfig(Struct, gc=False):
-    schema: list[Assertion] = []
+    schema: Any = None  # Opik stores whatever it is sent
 
 
 class Evaluator(Struct, gc=False):
     type: str
-    config: EvaluatorConfig
+    config: EvaluatorConfig | None = None
+
+    @property
+    def assertions(self) -> list[Assertion] | None:
+        """None if they cannot be read."""
+        with suppress(ValidationError):
+            return convert(self.config and self.config.schema, list[Assertion])
+        return None
 
 
 class ExecutionPolicy(Struct, gc=False):
@@ -127,7 +141,7 @@ class Item(Record):
 
 
 class WholeItem(Record, omit_defaults=True):
-    """With all that it takes to write it back, or for Opik's SDK to build judges from it."""
+    """With all that it takes to write it back."""
 
     data: dict[str, Any] = {}
     source: str | None = None
@@ -141,7 +155,7 @@ class WholeItem(Record, omit_defaults=True):
     @property
     def assertions(self) -> list[str]:
         evaluators = convert(self.evaluators or [], list[Evaluator])
-        return [one.description or one.name for one in assertions_of(evaluators)]
+        return [one.text for one in assertions_of(evaluators)]
 
     @property
     def history(self) -> list[dict[str, Any]] | None:
@@ -157,7 +171,18 @@ class OfDataset(Struct):
 
 
 class VersionToRun(Record):
+    version_name: str
+    version_hash: str
     evaluators: list[dict[str, Any]] | None = None
+    execution_policy: ExecutionPolicy | None = None
+
+
+class TrialNotes(Struct, omit_defaults=True):
+    """What `run` keeps in a trial's metadata: who was to decide each assertion."""
+
+    by_code: list[str] = []
+    by_model: list[str] = []
+    undecided: str = ""  # why one has no result
 
 
 class Span(Record):
@@ -182,6 +207,12 @@ class ErrorInfo(Struct):
         return shorten(redact(f"{self.exception_type}: {self.message or ''}"[:5000]), 300).rstrip(
             ":"
         )
+
+
+class WholeSpan(Span):
+    input: Any = None
+    output: Any = None
+    error_info: ErrorInfo | None = None  # type: ignore[assignment]
 
 
 class Comment(Struct):
@@ -212,6 +243,8 @@ class Trace(Reviewed, kw_only=True):
     error_info: ErrorInfo | None = None
     thread_id: str | None = None
     span_count: int | None = None
+    llm_span_count: int = 0
+    has_tool_spans: bool = False
 
     @property
     def made_by_langchain(self) -> bool:
@@ -233,4 +266,4 @@ class ScoreNames(Struct):
 
 
 def assertions_of(evaluators: list[Evaluator] | None) -> list[Assertion]:
-    return [a for e in evaluators or () if e.type == "llm_judge" for a in e.config.schema]
+    return [a for e in evaluators or () if e.type == "llm_judge" for a in e.assertions or ()]

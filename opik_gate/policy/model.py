@@ -143,7 +143,11 @@ class Policy(_Strict):
         default=300.0, description="A call that takes longer is a crash"
     )
     app_workers: Annotated[Count, Field(ge=1, le=256)] = Field(
-        default=16, description="How many trials opik-gate run makes at once"
+        default=16, description="How many calls opik-gate run makes at once"
+    )
+    checks: dict[Text, Text] = Field(
+        default={},
+        description="Your own checks: the NAME in `The check NAME passes`, and its module:function",
     )
     scores: dict[Text, Annotated[Bounds, SCORE_SCHEMA]] = Field(
         default={},

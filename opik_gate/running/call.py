@@ -1,67 +1,25 @@
-"""Calling the application on one item: its earlier turns first, then the one under test."""
+"""How the application takes an item's inputs: its earlier turns', then the one under test."""
 
-import asyncio
 import inspect
-from collections.abc import AsyncIterator, Iterator
-from concurrent.futures import Future
-from contextvars import copy_context
 from copy import deepcopy
-from threading import Thread
 from typing import Any
-from uuid import uuid4
 
-from opik_gate.chat import RESUME_KEY, THREAD_KEY, answer_of, for_the_judge
+from opik_gate.chat import RESUME_KEY, THREAD_KEY
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
-from opik_gate.opik_api.sdk import jsonable_encoder
 
-_NOT_INPUT = ("tags", "source_trace_id", "expected_output")
+_NOT_INPUT = ("tags", "source_trace_id", "expected_output", wire.ON_SOURCE_TRACE)
 _BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-# One for all trials, as in a server: a module's async client is tied to the first loop it meets.
-_LOOP = asyncio.new_event_loop()
-Thread(target=_LOOP.run_forever, daemon=True).start()
+
+
+def calls_for(app: Any, item: wire.WholeItem) -> list["Call"]:
+    """It blocks unless the two fit."""
+    rest = {key: value for key, value in item.data.items() if key not in _NOT_INPUT}
+    inputs = [*(turn["input"] for turn in item.history or ()), item.data.get("input", rest)]
+    return [Call(app, given, item) for given in inputs]
 
 
 class Call:
-    """The application with one item. Making it checks that the two fit."""
-
-    def __init__(self, app: Any, item: wire.WholeItem, timeout: float) -> None:
-        rest = {key: value for key, value in item.data.items() if key not in _NOT_INPUT}
-        inputs = [*(turn["input"] for turn in item.history or ()), item.data.get("input", rest)]
-        *self._earlier, self._last = (_Turn(app, given, item) for given in inputs)
-        self._timeout = timeout
-
-    def __call__(self) -> dict[str, Any]:
-        """The `input` and `output` to judge, which hold no expected output and no tags."""
-        thread_id, history = str(uuid4()), []  # no trial may see another's conversation
-        for turn in self._earlier:
-            answer = answer_of(self._answer(turn, thread_id))
-            history.append({"input": turn.given, "output": answer})
-        return for_the_judge(self._last.given, history, self._answer(self._last, thread_id))
-
-    def _answer(self, turn: "_Turn", thread_id: str) -> Any:
-        """On a thread that can be left behind: nothing else stops a function that hangs."""
-        result: Future[Any] = Future()
-
-        def work() -> None:
-            try:
-                result.set_result(_finished(turn.start(thread_id), self._timeout))
-            except Exception as error:
-                result.set_exception(error)
-            except BaseException as error:
-                result.set_exception(RuntimeError(f"The application raised {error!r}."))
-
-        thread = Thread(target=copy_context().run, args=(work,), daemon=True)
-        thread.start()
-        thread.join(self._timeout)
-        if not result.done():
-            raise TimeoutError(f"No answer within app_timeout_seconds ({self._timeout:g}).")
-        if (output := result.result()) is None:  # it would pass every negative assertion
-            raise ValueError("The application returned None.")
-        return jsonable_encoder.encode(output)
-
-
-class _Turn:
     """One input, and how the application takes it."""
 
     def __init__(self, app: Any, given: Any, item: wire.WholeItem) -> None:
@@ -133,28 +91,3 @@ def _binds(signature: inspect.Signature, /, *args: Any, **keywords: Any) -> bool
     except TypeError:
         return False
     return True
-
-
-def _finished(result: Any, timeout: float) -> Any:
-    if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
-        awaited = asyncio.wait_for(_awaited(result), timeout + 1)
-        result = asyncio.run_coroutine_threadsafe(awaited, _LOOP).result()
-    return _joined(list(result)) if isinstance(result, Iterator) else result
-
-
-async def _awaited(result: Any) -> Any:
-    try:
-        while inspect.isawaitable(result):
-            result = await result
-        if isinstance(result, AsyncIterator):
-            return _joined([chunk async for chunk in result])
-    except SystemExit as error:  # it would stop the loop that every trial shares
-        raise RuntimeError(f"The application raised {error!r}.") from None
-    return result
-
-
-def _joined(chunks: list[Any]) -> Any:
-    texts = [getattr(chunk, "content", chunk) for chunk in chunks]
-    if all(isinstance(text, str) for text in texts):
-        return "".join(texts) or None
-    return chunks

@@ -1,13 +1,15 @@
 """Everything that can be checked before a run is made, so that bad input leaves nothing behind."""
 
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from itertools import chain, count
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from opik_gate.capturing.model import Model
+from opik_gate.concurrency import side_by_side
 from opik_gate.decision.baseline import choose_runs
 from opik_gate.decision.comparison import check_named_items
 from opik_gate.decision.confirm import RECENT_RUNS, Expected, lately
@@ -15,6 +17,10 @@ from opik_gate.decision.history import history_of
 from opik_gate.decision.items import Reading
 from opik_gate.decision.runs import Run
 from opik_gate.errors import Blocked, Outage
+from opik_gate.judging.checks import as_check, notes_on_wording
+from opik_gate.judging.judge import Judge, traced_tools_for
+from opik_gate.judging.model import Model
+from opik_gate.judging.own_checks import own_checks_of
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.reader import SuiteReader
 from opik_gate.opik_api.runs import NOT_THE_USERS, list_runs
@@ -22,66 +28,85 @@ from opik_gate.opik_api.sdk import id_helpers
 from opik_gate.opik_api.trials import source_trace_of, tags_of
 from opik_gate.opik_api.versions import items_to_run
 from opik_gate.policy.model import Policy
-from opik_gate.running.application import app_for, load_app
-from opik_gate.running.call import Call
+from opik_gate.running import selection
 from opik_gate.running.checkout import describe_checkout
+from opik_gate.running.interface import Application, Setup
+from opik_gate.running.request import RunRequest
 from opik_gate.verifying.target import Target
-
-
-class Request(Struct, frozen=True, kw_only=True):
-    app: Any
-    model: str
-    tags: list[str]
-    config: Mapping[str, Any]
-    confirm: bool
 
 
 class Plan(Struct, frozen=True, kw_only=True):
     run: Run
     project: str
-    version: wire.Version
-    judge: str
-    tests: dict[str, tuple[wire.WholeItem, Call]]
+    version: wire.VersionToRun
+    judge: Judge
+    workers: int
+    assertions: dict[str, list[str]]  # by item
     expected: dict[str, Expected]
     readings: tuple[Reading, ...]  # of earlier runs, which verifying will want again
+    notes: list[str]
 
 
-def prepare(target: Target, request: Request) -> Plan:
+def prepare(target: Target, request: RunRequest, application: Application) -> Plan:
     opik, suite, policy = target.opik, target.suite, target.policy.rules
     if suite.plain:
         raise Blocked(
             f"'{suite.name}' is a plain dataset, and its metrics are in your own code.",
             "Run it with `opik.evaluate`, then use `opik-gate verify`.",
         )
+    named_app, run_id, now = request.app or policy.app, id_helpers.generate_id(), datetime.now(UTC)
     config = describe_checkout(policy.main_branch) | _checked(request.config)
-    named_app = request.app or policy.app
-    app = load_app(named_app)
-    version, items = items_to_run(opik, suite)
-    check_named_items(target.must_pass, {item.id: source_trace_of(item) for item in items})
-    timeout = policy.app_timeout_seconds
-    tests = {item.id: (item, Call(app_for(app, item), item, timeout)) for item in items}
-
-    run_id, now = id_helpers.generate_id(), datetime.now(UTC)
-    run = Run(run_id, "", suite.id, now, version.version_name, suite.project_id, config)
-    reader, earlier = target.reader(), list_runs(opik, suite)
-    recent = reader.read(_recent_runs(run, earlier, policy, reader))
-    judge = Model(request.model or policy.judge_model or _judge_of(recent, reader))
-    if any(item.assertions for item in items):
-        judge.check()
-
-    config["judge_model"] = judge.name
     if isinstance(named_app, str):  # one commit can hold several applications
         config["app"] = named_app
-    project = suite.project_id and opik.get(f"projects/{suite.project_id}", wire.Named).name
+    run = Run(run_id, "", suite.id, now, suite.latest_version, suite.project_id, config)
+    reader = target.reader()
+
+    with ThreadPoolExecutor(1) as meanwhile:  # the application is imported on this thread
+        earlier = meanwhile.submit(list_runs, opik, suite)
+        chosen = meanwhile.submit(lambda: _recent_runs(run, earlier.result(), policy, reader))
+        recent = meanwhile.submit(lambda: reader.read(chosen.result()))
+        (version, items), project = side_by_side(
+            lambda: items_to_run(opik, suite), lambda: _project(target)
+        )
+        check_named_items(request.must_pass, {item.id: source_trace_of(item) for item in items})
+        items = selection.only(items, request.only + request.must_pass) if request.only else items
+        shared = selection.readable_assertions(version.evaluators, "The suite")
+        assertions = {item.id: selection.assertions_of(item, shared) for item in items}
+        application.load(
+            Setup(
+                app=named_app,
+                items=[replace(item, evaluators=None) for item in items],
+                own_checks={id_: own_checks_of(a, policy.checks) for id_, a in assertions.items()},
+                project=project,
+                workers=policy.app_workers,
+                timeout=policy.app_timeout_seconds,
+            )
+        )
+        asked = set(chain.from_iterable(assertions.values()))
+        judge = Judge(Model(), traced_tools_for(opik, suite.project_id, asked))
+        if for_the_model := sorted(one for one in asked if not as_check(one)):
+            name = request.model or policy.judge_model or _judge_of(chosen.result(), recent, reader)
+            judge = replace(judge, model=Model(name))
+            judge.try_model(for_the_model[0])
+            config = config | {"judge_model": judge.model.name}
+
+    made = {"name": _name(run, earlier.result(), request), "version": version.version_name}
     return Plan(
-        run=Run(run_id, _name(run, earlier), suite.id, now, run.version, suite.project_id, config),
-        project=project or opik.default_project,
+        run=replace(run, **made, config=config, regular=not request.only),
+        project=project,
         version=version,
-        judge=judge.name,
-        tests=tests,
-        expected={item.id: _expected(item, recent, policy) for item in items},
+        judge=judge,
+        workers=policy.app_workers,
+        assertions=assertions,
+        expected={item.id: _expected(item, recent.result(), policy) for item in items},
         readings=tuple(reader.readings.values()),
+        notes=notes_on_wording(asked),
     )
+
+
+def _project(target: Target) -> str:
+    opik, id_ = target.opik, target.suite.project_id
+    return opik.get(f"projects/{id_}", wire.Named).name if id_ else opik.default_project
 
 
 def _checked(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,10 +116,11 @@ def _checked(config: Mapping[str, Any]) -> dict[str, Any]:
     return dict(config)
 
 
-def _name(run: Run, earlier: list[Run]) -> str:
+def _name(run: Run, earlier: list[Run], request: RunRequest) -> str:
     """Numbered if it is taken, so that a report can tell two runs of one commit apart."""
     code = "-".join(filter(None, [run.branch, (run.commit or "")[:8]]))
     name, taken = code or f"{run.created_at:%Y-%m-%d %H:%M}", {one.name for one in earlier}
+    name += "-only" * bool(request.only)
     names = chain([name], (f"{name}-{number}" for number in count(2)))
     return next(one for one in names if one not in taken)
 
@@ -110,8 +136,11 @@ def _recent_runs(run: Run, runs: list[Run], policy: Policy, reader: SuiteReader)
     return [choice.baseline, *[one for one in choice.history if one.judged_items][:RECENT_RUNS]]
 
 
-def _judge_of(recent: list[Reading], reader: SuiteReader) -> str:
-    return (reader.judge_model(recent[0]) or "") if recent else ""
+def _judge_of(runs: list[Run], readings: Future[list[Reading]], reader: SuiteReader) -> str:
+    """The baseline's. Its config usually says, so there is no need to wait for its items."""
+    if runs and runs[0].judge_model:
+        return runs[0].judge_model
+    return next(filter(None, map(reader.judge_model, readings.result()[:1])), "")
 
 
 def _expected(item: wire.WholeItem, recent: list[Reading], policy: Policy) -> Expected:

@@ -1,28 +1,32 @@
-"""The steps of run: find the suite, make the run, and verify it."""
+"""The steps of run: find the suite, prepare, make the run, and verify it."""
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from os import PathLike
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from opik_gate.concurrency import side_by_side
 from opik_gate.decision.comparability import judge_failure
 from opik_gate.decision.confirm import run_and_confirm
+from opik_gate.decision.evidence import MOST_EXCEPTIONS
 from opik_gate.decision.history import is_main
 from opik_gate.decision.items import Reading
 from opik_gate.errors import Blocked, NothingToVerify, NoUsableBaseline, Outage
 from opik_gate.opik_api import wire
-from opik_gate.opik_api.client import connect
+from opik_gate.opik_api.client import connect, patiently
 from opik_gate.opik_api.lag import wait_for
-from opik_gate.opik_api.new_run import end_run, start_run, store_results
-from opik_gate.opik_api.runs import get_run
+from opik_gate.opik_api.new_run import RunWriter
+from opik_gate.opik_api.runs import list_runs
 from opik_gate.opik_api.suites import find_project, find_suite, list_suites
-from opik_gate.policy.load import LoadedPolicy
-from opik_gate.running.engine import Engine, MadeTrial
-from opik_gate.running.prepare import Plan, Request
+from opik_gate.policy.load import LoadedPolicy, load_policy
+from opik_gate.running.interface import Application
+from opik_gate.running.prepare import Plan, prepare
+from opik_gate.running.request import RunRequest
 from opik_gate.running.result import RunMade, RunResult
+from opik_gate.running.trials import MadeTrial, Trials
 from opik_gate.verifying import steps as verifying
 from opik_gate.verifying.explain import without_baseline
 from opik_gate.verifying.result import Result
@@ -32,13 +36,31 @@ from opik_gate.wording import counted
 WAIT_SECONDS = 180
 
 
-def find_target(
-    name: str, project_name: str, policy: LoadedPolicy, must_pass: Sequence[str]
-) -> Target:
+def run_suite(
+    request: RunRequest, policy_path: str | PathLike[str], application: Application
+) -> RunResult:
+    policy = target = None
+    try:
+        policy = load_policy(policy_path)
+        target = find_target(request, policy)
+        plan = prepare(target, request, application)
+        made, notes = make_run(target, plan, request, application)
+    except Exception as error:
+        return RunResult(**asdict(verifying.no_verdict(error, request.suite, policy, target)))
+    try:
+        result = patiently(lambda: verify_run(target, plan, made, request))
+    except Exception as error:
+        result = verifying.no_verdict(error, request.suite, policy, target)
+    return with_run(result, target, plan, made, notes)
+
+
+def find_target(request: RunRequest, policy: LoadedPolicy) -> Target:
+    if request.must_pass and not request.verify:
+        raise Blocked("must_pass needs a verdict.", "Leave out must_pass, or verify the run.")
     opik = connect()
-    project = find_project(opik, project_name) if project_name else None
-    if name:
-        suite = find_suite(opik, name, project)
+    project = find_project(opik, request.project) if request.project else None
+    if request.suite:
+        suite = find_suite(opik, request.suite, project)
     else:
         usual = project or opik.find(
             "projects/retrieve", wire.Named, {"name": opik.default_project}
@@ -50,50 +72,54 @@ def find_target(
                 raise Blocked("There is no test suite.", "Create one with `opik-gate capture`.")
             raise Blocked(f"There are several test suites: {names}.", "Name the one to run.")
         [suite] = suites
-    return Target(
-        opik, suite, policy.for_suite(suite.name), WAIT_SECONDS, must_pass=tuple(must_pass)
-    )
+    policy = policy.for_suite(suite.name)
+    return Target(opik, suite, policy, WAIT_SECONDS, must_pass=tuple(request.must_pass))
 
 
-def make_run(target: Target, plan: Plan, request: Request) -> tuple[list[MadeTrial], list[str]]:
+def make_run(
+    target: Target, plan: Plan, request: RunRequest, application: Application
+) -> tuple[list[MadeTrial], list[str]]:
     """The trials, and notes for the report."""
-    engine = Engine(plan.tests, plan.project, plan.judge, target.policy.rules.app_workers)
-    start_run(target.opik, plan.run, request.tags, target.suite, plan.version, plan.project)
+    writer = RunWriter(target.opik, plan.run, plan.project)
+    writer.start(request.tags, target.suite, plan.version.id)
+    trials = Trials(plan, application, writer)
     try:
-        with engine.running():
-            _, unrepeated = run_and_confirm(plan.expected, engine.run_trials, request.confirm)
+        with closing(trials):
+            _, unrepeated = run_and_confirm(plan.expected, trials.run, request.confirm)
+        side_by_side(application.finish, lambda: writer.link(_linked(trials.made, plan)))
+        writer.complete()
     except BaseException:
         with suppress(Blocked):
-            end_run(target.opik, plan.run.id, plan.project, _linked(engine.made, plan), "cancelled")
+            writer.cancel(_linked(list(trials.made), plan))
         raise
-    end_run(target.opik, plan.run.id, plan.project, _linked(engine.made, plan), "completed")
     note = f"{counted(unrepeated, 'item')} did not pass, too many for noise, so none was repeated."
-    return engine.made, [note] if unrepeated else []
+    return trials.made, [note] * bool(unrepeated) + plan.notes
 
 
-def verify_run(target: Target, plan: Plan, made: list[MadeTrial], verify: bool) -> Result:
-    run = get_run(target.opik, plan.run.id)
-    target = replace(
-        target, candidate=replace(run, project_id=run.project_id or plan.run.project_id)
+def verify_run(target: Target, plan: Plan, made: list[MadeTrial], request: RunRequest) -> Result:
+    reading, runs = side_by_side(
+        lambda: _read_back(target, plan, made), lambda: list_runs(target.opik, target.suite)
     )
-    reading = _read_back(target, plan, made)
+    run = next((one for one in runs if one.id == plan.run.id), reading.run)
+    target, reading = replace(target, candidate=run), replace(reading, run=run)
     if reading.judge_failed and not reading.crashed:
         raise judge_failure(run, target.reader((reading,)))
-    if not verify:
-        step = (
-            f"Verify it: `opik-gate verify {shlex.quote(target.suite.name)} --candidate {run.id}`."
-        )
-        return _uncompared(target, reading, "done", step)
+    if request.only:
+        return _tried(target, reading)
+    if not request.verify:
+        suite = shlex.quote(target.suite.name)
+        step = f"Verify it: `opik-gate verify {suite} --candidate {run.id}`."
+        return _first_or_unverified(target, reading, "done", step)
     try:
-        runs = verifying.resolve_runs(target, (*plan.readings, reading))
+        chosen = verifying.resolve_runs(target, (*plan.readings, reading), runs)
     except (NothingToVerify, NoUsableBaseline) as error:
         step = "This run is the baseline. Make your change, then run the suite again."
         if not is_main(run, target.policy.rules):
             step = error.next_step
         if missing := set(target.policy.rules.run_tags) - run.tags:
             step = f"Make a baseline: run the released code with --tag {min(missing)}."
-        return _uncompared(target, reading, "insufficient_evidence", step)
-    return verifying.decide_on(target, runs, recording=True)
+        return _first_or_unverified(target, reading, "insufficient_evidence", step)
+    return verifying.decide_on(target, chosen, recording=True)
 
 
 def with_run(
@@ -102,7 +128,7 @@ def with_run(
     first_trials = sum(item.runs_per_item for item in plan.expected.values())
     run, repeats = plan.run, max(0, len(made) - first_trials)
     summary = RunMade(
-        run.id, run.name, target.opik.links.runs(run), len(plan.tests), len(made), repeats
+        run.id, run.name, target.opik.links.runs(run), len(plan.expected), len(made), repeats
     )
     ran = f"Run {run.id}: {counted(len(made), 'trial')}, {counted(repeats, 'repeat')} among them."
     return RunResult(**asdict(replace(result, notes=[ran, *notes, *result.notes])), run=summary)
@@ -127,31 +153,49 @@ def _linked(made: list[MadeTrial], plan: Plan) -> list[dict[str, Any]]:
 
 def _read_back(target: Target, plan: Plan, made: list[MadeTrial]) -> Reading:
     """The verdict rests on what Opik holds, so that every later one agrees. It must hold it all."""
-    assert target.candidate
-    run, reader = target.candidate, target.reader()
+    run, reader = replace(plan.run, judged_items=len(plan.expected)), target.reader()
 
-    def lacking(reading: Reading) -> list[MadeTrial]:
+    def lacking() -> int:
+        [reading] = reader.read([run])
         stored = {trial.trace_id: trial for trial in reading.trials if trial.traced}
-        judged = {id_ for id_, item in reading.items.items() if item.assertions}
-        return [
-            one
-            for one in made
-            if one.trace_id not in stored
-            or (one.item_id in judged and stored[one.trace_id].outcome == "unjudged" != one.outcome)
-        ]
+        judged = [one for one in made if plan.assertions[one.item_id] and one.trace_id in stored]
+        undecided = sum(stored[t.trace_id].outcome == "unjudged" != t.outcome for t in judged)
+        return undecided + sum(one.trace_id not in stored for one in made)
 
-    if lost := lacking(reader.read([run])[0]):
-        # The SDK tries only once to upload a result, and one error would waste the whole run.
-        store_results(target.opik, plan.project, {one.trace_id: one.results for one in lost})
-        reader.read_again([run])
+    if lacking():
         wait_for(target.opik, reader, [run], target.wait)
-    [reading] = reader.read([run])
-    if count := len(lacking(reading)):
+    if count := lacking():
         reason = f"Opik lost the trace or the results of {count:,} of the {len(made):,} trials."
         raise Outage(reason, "Check that Opik is healthy, then run the suite again.")
-    return reading
+    return reader.read([run])[0]
+
+
+def _tried(target: Target, reading: Reading) -> Result:
+    items, step = reading.items.values(), "Fix what did not pass, and try again."
+    if any(item.failing for item in items):
+        return _uncompared(target, reading, "hold", step)
+    if not all(item.passed for item in items):
+        step = "Mend what left an item undecided, or without assertions, and try again."
+        return _uncompared(target, reading, "needs_review", step)
+    step = f"For a verdict, run the whole suite: `opik-gate run {shlex.quote(target.suite.name)}`."
+    return _uncompared(target, reading, "done", step)
+
+
+def _first_or_unverified(target: Target, reading: Reading, status: Any, step: str) -> Result:
+    if all(trial.outcome == "crashed" for trial in reading.trials):
+        [exception] = target.reader().exceptions([reading.trials[0].trace_id])
+        raise Blocked(
+            "The application crashed in every trial, so this run is no baseline.",
+            "Fix the application. If it must stay on one thread, set `app_workers: 1`.",
+            exception,
+        )
+    return _uncompared(target, reading, status, step)
 
 
 def _uncompared(target: Target, reading: Reading, status: Any, step: str) -> Result:
-    result = without_baseline(reading, target.suite, target.policy, target.opik.links)
+    trials = {id_: item.telling_trial for id_, item in sorted(reading.items.items())}
+    crashed = [id_ for id_, one in trials.items() if one.outcome == "crashed"][:MOST_EXCEPTIONS]
+    said = target.reader().exceptions([trials[id_].trace_id for id_ in crashed])
+    errors = dict(zip(crashed, said, strict=True))
+    result = without_baseline(reading, errors, target.suite, target.policy, target.opik.links)
     return replace(result, status=status, next_step=step)

@@ -13,6 +13,7 @@ _OPERATORS: dict[str, Callable[[str, str], bool]] = {
     "=": operator.eq,
     "!=": operator.ne,
     "contains": operator.contains,
+    "starts_with": str.startswith,
 }
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _CUT_AT = 10_001

@@ -55,7 +55,7 @@ class SeededSuite:
         """Add items in a new version. Each may set `data`, `tags` and `evaluators`."""
         version, shared = self.dataset.branch(), evaluators(ASSERTION)
         for fields in [{}] * items if isinstance(items, int) else items:
-            id_, data = new_id(), {"input": f"question {len(self.item_ids)}"}
+            id_, data = fields.get("id") or new_id(), {"input": f"question {len(self.item_ids)}"}
             item = {"id": id_, "source": "sdk", "tags": [], "evaluators": shared} | audit() | fields
             version.items[id_] = item | {"data": data | fields.get("data", {})}
             self.item_ids.append(id_)

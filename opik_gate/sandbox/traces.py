@@ -11,10 +11,20 @@ from opik_gate.sandbox.attachments import restored
 from opik_gate.sandbox.filters import cut_whole, matching, scored
 from opik_gate.sandbox.snapshots import trace_cost
 from opik_gate.sandbox.store import Store, audit, checked_id, new_id
-from opik_gate.sandbox.web import Json, Request, Routes, page, present, refuse
+from opik_gate.sandbox.web import Json, Request, Routes, invalid, page, present, refuse
 
 route = Routes()
-_DOLLARS_A_TOKEN = {"gpt-5-nano": 2e-7, "gpt-4o-mini": 4e-7}
+_DOLLARS_A_TOKEN = {
+    "gpt-5-nano": {"prompt_tokens": 5e-8, "completion_tokens": 4e-7},
+    "gpt-4o-mini": {"prompt_tokens": 1.5e-7, "completion_tokens": 6e-7},
+}
+_MOST_IN_A_BATCH = 1000
+
+
+def _batch(request: Request, key: str) -> list[Json]:
+    if not 1 <= len(records := request.body[key]) <= _MOST_IN_A_BATCH:
+        raise invalid(422, f"{key} size must be between 1 and {_MOST_IN_A_BATCH}")
+    return list(records)
 
 
 def _ingested(store: Store, body: Json, earlier: Json | None) -> Json:
@@ -34,27 +44,26 @@ def _ingested(store: Store, body: Json, earlier: Json | None) -> Json:
 
 @route("POST traces/batch", writes=True)
 def create_traces(store: Store, request: Request) -> None:
-    for body in request.body["traces"]:
+    for body in _batch(request, "traces"):
         store.traces[body["id"]] = _ingested(store, body, store.traces.get(body["id"]))
         store.queue_rebuild(store.experiment_of_trace.get(body["id"]))
 
 
 @route("POST spans/batch", writes=True)
 def create_spans(store: Store, request: Request) -> None:
-    for body in request.body["spans"]:
+    for body in _batch(request, "spans"):
         spans = store.spans[body["trace_id"]]
         span = spans[body["id"]] = _ingested(store, body, spans.get(body["id"]))
-        price = _DOLLARS_A_TOKEN.get(span.get("model", ""), 0)
-        cost = span.pop("total_estimated_cost", 0) or price * span.get("usage", {}).get(
-            "total_tokens", 0
-        )
+        prices, usage = _DOLLARS_A_TOKEN.get(span.get("model", ""), {}), span.get("usage", {})
+        cost = span.pop("total_estimated_cost", 0)
+        cost = cost or sum(price * usage.get(kind, 0) for kind, price in prices.items())
         span |= present({"total_estimated_cost": cost or None})
         store.queue_rebuild(store.experiment_of_trace.get(body["trace_id"]))
 
 
 @route("PUT assertion-results", writes=True)
 def put_results(store: Store, request: Request) -> None:
-    for one in request.body["assertion_results"]:
+    for one in _batch(request, "assertion_results"):
         result = {
             "value": one["name"],
             "passed": one["status"] == "passed",
@@ -78,7 +87,11 @@ def _trace(store: Store, trace: Json, request: Request) -> Json:
         "total_estimated_cost": trace_cost(store, id_),
         "feedback_scores": store.scores_of(id_),
         "comments": store.comments.get(id_),
-        "span_count": len(store.spans.get(id_, ())),
+        "span_count": len(
+            types := [span.get("type") for span in store.spans.get(id_, {}).values()]
+        ),
+        "llm_span_count": types.count("llm"),
+        "has_tool_spans": "tool" in types,
     }
     if request.query.get("strip_attachments") != "true":
         fields |= {key: restored(store, trace.get(key)) for key in ("input", "output")}

@@ -54,9 +54,9 @@ def check_judge(target: Target, score: str, last: int, set_up: bool = False) -> 
     reader = target.reader()
     runs = candidates(list_runs(opik, suite), target.policy.rules)[:last]
     wait_for(opik, reader, runs[:2], target.wait)
-    readings = [r for r in reader.read(runs) if any(trial.assertion for trial in r.trials)]
+    readings = [r for r in reader.read(runs) if any(_by_a_model(trial) for trial in r.trials)]
     if not readings:
-        raise Blocked("No run of the suite has a judged trial.", RUN_THE_SUITE)
+        raise Blocked("No run of the suite has a trial that a model judged.", RUN_THE_SUITE)
     model = reader.judge_model(readings[0])
     trials, left_out = _judged_trials(target, reader, readings, score, model)
     labelled = [trial for trial in trials if trial.person_passed is not None]
@@ -92,7 +92,7 @@ def _judged_trials(
             (item, trial, labels.get(trial.trace_id))
             for _, item in sorted(reading.items.items())
             for trial in item.trials
-            if trial.outcome in ("passed", "failed")
+            if trial.outcome in ("passed", "failed") and _by_a_model(trial)
         ]
         labelled = sum(label is not None for *_, label in judged)
         if reading is not readings[0] and not labelled:
@@ -106,6 +106,10 @@ def _judged_trials(
             else:
                 left_out["are neither 0 nor 1"] += 1
     return trials, left_out
+
+
+def _by_a_model(trial: Trial) -> bool:
+    return bool(trial.assertion) and trial.assertion not in trial.checks
 
 
 def _same_judge(one: str | None, other: str | None) -> bool:

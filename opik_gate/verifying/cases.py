@@ -1,11 +1,12 @@
 """An item as a report shows it: what it was asked, what it answered, and where to see more."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from msgspec.structs import asdict
 
 from opik_gate.decision.comparison import Pair
-from opik_gate.decision.items import Item
+from opik_gate.decision.items import Item, Trial
 from opik_gate.decision.look_back import ItemInRun
 from opik_gate.decision.runs import Run
 from opik_gate.opik_api.links import Links
@@ -24,10 +25,11 @@ class Cases:
         candidate: Run,
         errors: Mapping[str, str],
         failed_in_own_code: Mapping[str, ItemInRun],
+        by_scores: bool = False,
     ) -> None:
         self._links, self._baseline, self._candidate = links, baseline, candidate
         self._errors, self._failed_in_own_code = errors, failed_in_own_code
-        self._redact = redactor()
+        self._by_scores, self._redact = by_scores, redactor()
 
     def case(self, pair: Pair) -> Case:
         item, trial, last_pass = pair.candidate, pair.candidate.telling_trial, pair.past.last_pass
@@ -41,6 +43,7 @@ class Cases:
             dataset_item_id=item.id,
             input=item.input,
             assertion=trial.assertion or min(item.assertions, default=""),
+            decided_by=self._decided_by(trial),
             reason=reason,
             baseline_output=self._output(pair.before),
             candidate_output=self._output(item),
@@ -54,6 +57,11 @@ class Cases:
 
     def with_outcome(self, pair: Pair) -> CaseOutcome:
         return CaseOutcome(**asdict(self.case(pair)), outcome=pair.candidate.outcome)
+
+    def _decided_by(self, trial: Trial) -> Literal["code", "model"] | None:
+        if trial.outcome not in ("passed", "failed") or self._by_scores:
+            return None
+        return "code" if trial.assertion in trial.checks else "model"
 
     def _output(self, item: Item | None) -> str | None:
         text = item.telling_trial.output_text if item else None

@@ -22,7 +22,7 @@ from opik_gate.verifying import result as r
 from opik_gate.verifying.cases import Cases, run_named
 from opik_gate.verifying.differences import differences
 from opik_gate.verifying.next_step import next_step, ways_out
-from opik_gate.wording import sentences
+from opik_gate.wording import counted, sentences
 
 JUDGE_SAMPLE_SIZE = 5
 _WHY_THIS_BASELINE = {
@@ -42,7 +42,7 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
     new = [pair for pair in c.pairs if pair.before is None and pair.id not in edits]
     fixes, losses = len(c.fixes), len(c.regressions)
     errors, retried = c.evidence.errors, c.evidence.failed_in_own_code
-    cases = Cases(links, choice.baseline, choice.candidate, errors, retried)
+    cases = Cases(links, choice.baseline, choice.candidate, errors, retried, suite.plain)
     waivers = [w for w in c.policy.waivers if w.item in c.candidate.reading.items]
     earlier = c.evidence.last_good or c.baseline
     result = r.Result(
@@ -84,13 +84,13 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
 
 
 def without_baseline(
-    reading: Reading, suite: Suite, policy: LoadedPolicy, links: Links
+    reading: Reading, errors: dict[str, str], suite: Suite, policy: LoadedPolicy, links: Links
 ) -> r.Result:
     """A run's own results, failures first. The caller says why there is no verdict."""
     run, items = reading.run, sorted(reading.items.values(), key=lambda i: (i.passed, i.id))
     decided = [item.passed for item in items if item.decided]
 
-    cases = Cases(links, run, run, {}, {})
+    cases = Cases(links, run, run, errors, {})
 
     def outcome(item: Item) -> r.CaseOutcome:
         safety = policy.rules.is_safety(item.tags)
@@ -120,6 +120,9 @@ def _notes(c: Comparison) -> Iterator[str]:
     choice = c.evidence.choice
     if any(not c.policy.is_must_pass(pair.candidate.tags) for pair in c.must_pass_failures):
         yield "--must-pass counts only here, not in status or the nightly. must_pass_tags does."
+    if ignored := [pair.id for pair in c.pairs if pair.candidate.has_code_metric]:
+        which = f"{counted(len(ignored), 'item')}, such as {ignored[0]},"
+        yield f"{which} had a code_metric evaluator, which nothing runs. Word it as a check."
     if choice.reason == "named":
         held = choice.baseline.verdict and choice.baseline.verdict.status == "hold"
         if held and not choice.history:
@@ -195,6 +198,7 @@ def _judge_sample(c: Comparison) -> list[Pair]:
     if c.judge_validated:
         return []
     judged = [p for p in c.pairs if p.candidate.decided and not p.candidate.count("crashed")]
+    judged = [pair for pair in judged if not pair.candidate.decided_by_code]
     failures = [pair for pair in judged if not pair.passes]
     in_turn = chain.from_iterable(zip_longest(failures, [p for p in judged if p.passes]))
     return [pair for pair in in_turn if pair][:JUDGE_SAMPLE_SIZE]

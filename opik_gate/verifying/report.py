@@ -117,7 +117,7 @@ def _regressions(cases: list[Case], case_text: bool) -> list[Section]:
         show = partial(_case, case_text=case_text, with_assertion=not assertion)
         [section] = sections(("More regressions" if found else "Regressions", group, show))
         if assertion:
-            section.lead = f"Each fails: {one_line(assertion, 300)}"
+            section.lead = f"Each fails: {_assertion(group[0])}"
         found.append(section)
     return found
 
@@ -126,15 +126,22 @@ def _case(one: Case, case_text: bool, with_assertion: bool = True) -> Entry:
     labels = {one.outcome: True} if isinstance(one, CaseOutcome) else {}
     labels |= {"safety": one.safety, "flaky": one.flaky}
     title = "".join(f"[{label}] " for label, applies in labels.items() if applies)
-    texts: dict[str, str | None] = {"Assertion": one.assertion} if with_assertion else {}
+    texts: dict[str, str | None] = {}
     if case_text:
         before = one.baseline_output if one.baseline_output != one.candidate_output else None
         texts |= {"Before": before, "Now": one.candidate_output, "Reason": one.reason}
     details = [f"{name}: {one_line(text, 300)}" for name, text in texts.items() if text]
+    if with_assertion and one.assertion:
+        details.insert(0, f"Assertion: {_assertion(one)}")
     if one.last_passed:
         since = f", failing since {_run_named(one.failing_since)}" if one.failing_since else ""
         details.append(f"Last passed in {_run_named(one.last_passed)}{since}")
     return Entry(title + _item_name(one, case_text), details, one.url)
+
+
+def _assertion(one: Case) -> str:
+    by = {"code": " (decided by code)", "model": " (decided by a model)", None: ""}
+    return one_line(one.assertion, 300) + by[one.decided_by]
 
 
 def _review_item(item: ReviewItem, case_text: bool) -> Entry:

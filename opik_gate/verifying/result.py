@@ -63,6 +63,7 @@ class Case(Struct):
     dataset_item_id: str
     input: Any
     assertion: str
+    decided_by: Literal["code", "model"] | None  # None if it crashed, or has scores instead
     reason: str
     baseline_output: str | None  # the start of each; None for a crash
     candidate_output: str | None

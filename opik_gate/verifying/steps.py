@@ -30,12 +30,14 @@ class Runs(Struct, frozen=True):
     readings: tuple[Reading, ...]  # of the runs that a step had to look into
 
 
-def resolve_runs(target: Target, known: tuple[Reading, ...] = ()) -> Runs:
+def resolve_runs(
+    target: Target, known: tuple[Reading, ...] = (), listed: list[Run] | None = None
+) -> Runs:
     reader, policy = target.reader(known), target.policy.rules
     if target.baseline and target.candidate and not target.from_one_link:
         runs = [target.baseline, target.candidate]
     else:
-        runs = held_to(target.old_baseline, list_runs(target.opik, target.suite))
+        runs = held_to(target.old_baseline, listed or list_runs(target.opik, target.suite))
     if target.suite.plain:
         check_scores(target.suite, runs, policy.scores)
     if target.baseline:

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from opik_gate.capturing.find import find_cases
-from opik_gate.capturing.model import Model
 from opik_gate.capturing.prove import draft_and_prove
 from opik_gate.capturing.request import Request
 from opik_gate.capturing.store import read_back, store
 from opik_gate.decision.runs import Suite
+from opik_gate.judging.model import Model
 from opik_gate.opik_api.items import derived_id
 from opik_gate.policy.load import load_policy
 from opik_gate.sandbox.seed import SeededSuite, production_trace
@@ -131,7 +131,7 @@ def test_without_a_key_it_is_captured_unproven(trace, no_key):
 
 def test_an_exact_output_is_proven_by_comparison(sandbox, trace, no_key):
     same = capture(trace, "--expected-output", "Refunds come within 24 hours")
-    assert_blocked(same, "already equals")
+    assert_blocked(same, "The bad output passes")
     result = capture(trace, "--expected-output", "In 5 days.", "--intermittent")
     assert (result["proof"], result["item"]["expected_output"]) == ("fails_on_trace", "In 5 days.")
     assert stored(sandbox)[0]["execution_policy"] == {"runs_per_item": 3, "pass_threshold": 2}
@@ -222,7 +222,7 @@ def test_a_key_in_the_dotenv_file_that_litellm_loads_is_not_missing(tmp_path):
     (tmp_path / "litellm").symlink_to(os.path.dirname(litellm.__file__))
     (tmp_path / ".env").write_text("OPENAI_API_KEY=from-the-file")
     env = {k: v for k, v in os.environ.items() if k not in ("OPENAI_API_KEY", "LITELLM_MODE")}
-    script = "from opik_gate.capturing.model import Model; exit(Model().missing_key)"
+    script = "from opik_gate.judging.model import Model; exit(Model().missing_key)"
     assert subprocess.run([sys.executable, "-c", script], env=env).returncode == 0
 
 
@@ -349,7 +349,7 @@ def test_a_test_runs_trace_is_of_an_item_that_exists(sandbox):
 )
 def test_an_output_that_is_already_the_expected_one_proves_nothing(sandbox, output, expected):
     trace = production_trace(sandbox, "question", output)
-    assert_blocked(capture(trace, "--expected-output", expected), "already equals")
+    assert_blocked(capture(trace, "--expected-output", expected), "The bad output passes")
 
 
 def test_an_items_id_is_fixed_by_its_suite_and_its_origin():

@@ -169,7 +169,8 @@ def test_an_application_that_is_sent_the_whole_conversation_needs_no_replay(sand
         trace = production_trace(sandbox, list(messages), answer, thread_id="t-1")
         messages.append({"role": "assistant", "content": answer})
     capture(trace, "--expected", RIGHT)
-    assert stored(sandbox)[0]["data"] == {"input": messages[:3], "source_trace_id": trace}
+    data = stored(sandbox)[0]["data"]
+    assert (data["input"], "history" in data) == (messages[:3], False)
 
 
 def test_an_image_comes_back_as_a_data_url_and_no_model_is_sent_its_bytes(sandbox):

@@ -41,7 +41,11 @@ def test_a_trace_that_was_added_in_the_ui_gets_assertions(sandbox, trace):
     result = capture(trace, *EXPECTED)
     [item] = stored(sandbox)
     assert (result["status"], result["proof"]) == ("updated", "fails_on_trace")
-    assert (item["id"], item["data"], item["tags"]) == (suite.item_ids[0], data, ["VIP"])
+    assert (item["id"], item["data"], item["tags"]) == (
+        suite.item_ids[0],
+        data | {"on_source_trace": "fails"},
+        ["VIP"],
+    )
     assert_catches(lambda question: "24 hours", lambda question: "5 to 7 business days")
 
 

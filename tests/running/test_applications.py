@@ -1,6 +1,7 @@
 """Each kind of application, through `run` to its verdict. A later `verify` must agree."""
 
 import asyncio
+import os
 import threading
 from typing import TypedDict
 
@@ -9,8 +10,9 @@ import pytest
 
 import opik_gate
 from opik_gate.opik_api.wire import WholeItem
-from opik_gate.running.application import app_for
-from opik_gate.running.call import Call
+from opik_gate.running.in_process import InProcess
+from opik_gate.running.interface import Setup
+from opik_gate.sandbox.seed import SeededSuite, evaluators
 from tests.helpers import write_policy
 
 cases = pytest.mark.parametrize
@@ -107,8 +109,13 @@ def test_a_broken_build_is_held_and_a_good_one_ships(shop, build):
 
 
 def call(app, data, description=None):
-    item = WholeItem("item", data, description=description)
-    return Call(app_for(app, item), item, 5)()["output"]
+    item, attempts = WholeItem("item", data, description=description), []
+    with InProcess() as application:
+        application.load(
+            Setup(app=app, items=[item], own_checks={}, project="p", workers=1, timeout=5)
+        )
+        application.attempt(["item"], attempts.append)
+    return attempts[0].answer and attempts[0].answer.output
 
 
 def takes_text(question: str, language="en"):
@@ -155,6 +162,22 @@ async def exits(question):
 
 @cases("app", [lambda q: None, lambda q: iter([]), lambda q: exit(0), exits])
 def test_no_answer_or_an_exit_is_a_crash(app):
-    with pytest.raises((ValueError, RuntimeError)):
-        call(app, {"input": "hi"})
+    assert call(app, {"input": "hi"}) is None
     assert call(asynchronous(False), {"input": "hi"}) == "that is right"
+
+
+@cases("workers", [1, 2])
+def test_a_worker_keeps_its_thread_and_its_event_loop(sandbox, workers):
+    SeededSuite(sandbox, items=[{"evaluators": evaluators('The reply contains "1"')}] * 8)
+    write_policy(app_workers=workers)
+    used = set()
+
+    def answer(question):
+        loop = asyncio.get_event_loop()  # as the run_sync of several frameworks does
+        used.add((threading.current_thread(), loop))
+        return loop.run_until_complete(asyncio.sleep(0.01, os.environ["OPIK_GATE_RUN"]))
+
+    assert opik_gate.run(app=answer).candidate.pass_rate == 1
+    assert len(used) == workers
+    assert (threading.current_thread() in dict(used)) == (workers == 1)
+    assert "OPIK_GATE_RUN" not in os.environ

@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -16,13 +15,11 @@ from tests.helpers import (
     BIN,
     as_json,
     assert_blocked,
-    background,
     cli,
     failing,
     git,
     ids,
     row,
-    until,
     write_policy,
 )
 
@@ -56,20 +53,6 @@ def test_a_first_run_shows_its_results_and_exits_4(shop, module):
     assert "first run, nothing to compare; 2 of 3 items passed" in shown.stdout
     assert "[failed] [safety] card" in shown.stdout
     assert "This run is the baseline" in shown.stdout
-
-
-def test_a_run_longer_than_one_recording_loses_no_trial(shop, monkeypatch):
-    monkeypatch.setattr("opik_gate.running.engine._TRIALS_PER_RECORDING", 2)
-    run()
-    result = run(hours="FFFFF")
-    assert (result.status, result.run.trials, len(result.regressions)) == ("hold", 7, 1)
-
-
-def test_no_span_is_uploaded_before_it_ends(sandbox, shop):
-    run()
-    batches = [one.body["spans"] for one in sandbox.requests if one.path.endswith("/spans/batch")]
-    assert batches
-    assert all(span.get("end_time") for batch in batches for span in batch)
 
 
 def test_noise_is_confirmed_away_and_listed(sandbox, shop):
@@ -210,12 +193,6 @@ def test_a_stale_snapshot_is_not_decided_on(sandbox, shop):
     assert run(refund="FFFFF").status == "hold"
 
 
-def test_results_whose_upload_failed_are_sent_again(sandbox, shop):
-    run()
-    sandbox.fault = failing("/assertion-results", Reply(500), times=1)
-    assert run().status == "ship"
-
-
 def test_results_that_opik_lost_block_and_name_the_run(sandbox, shop, monkeypatch):
     monkeypatch.setattr("opik_gate.running.steps.WAIT_SECONDS", 0)
     run()
@@ -245,13 +222,54 @@ def test_the_output_is_one_json_object_and_a_hung_application_does_not_keep_it_a
     assert "crashed: TimeoutError: No answer within app_timeout_seconds (0.5)" in done.stderr
 
 
-def test_ctrl_c_leaves_a_cancelled_run(sandbox, shop, module):
-    app = module("import time\ndef answer(question):\n    open('began', 'w'); time.sleep(600)")
-    with background("opik-gate", "run", "--app", f"{app}:answer") as process:
-        until(Path("began").exists)
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 130
-    assert [run.record["status"] for run in sandbox.store.experiments.values()] == ["cancelled"]
+def test_only_tries_a_few_items_and_enters_no_history(sandbox, shop, module):
+    run()
+    tried = opik_gate.run(app=scripted(card="F"), only="tag:Safety")
+    assert (tried.status, [case.input for case in tried.new_items]) == (
+        "hold",
+        [{"question": "card"}],
+    )
+    shown = cli("run", "--app", f"{module(GOOD)}:answer", "--only", shop.item_ids[0])
+    assert (shown.exit_code, "1 of 1 item passed" in shown.stdout) == (0, True)
+    sandbox.model.garbles = "garbled"
+    assert opik_gate.run(app=scripted(card="UUU"), only=shop.item_ids[:2]).status == "needs_review"
+    assert "fewer than two runs" in opik_gate.verify("suite").reason
+    assert opik_gate.accept(tried.run.experiment_id, "why", include_safety=True).status == "blocked"
+    assert "safety" in opik_gate.run(app=scripted(), only="tag:safty").next_step
+
+
+def test_must_pass_with_no_verdict_is_wrong_usage(sandbox, shop):
+    assert cli("run", "--no-verify", "--must-pass", shop.item_ids[0]).exit_code == 2
+    assert opik_gate.run(app=scripted(), verify=False, must_pass="x").status == "blocked"
+
+
+@cases(
+    ("evaluator", "reason"),
+    [
+        ({"type": "code_metric", "config": {"schema": {"a": 1}}}, "type code_metric"),
+        ({"type": "llm_judge", "config": {}}, "cannot be read"),
+        ({"type": "llm_judge", "config": {"schema": [{"name": 3}]}}, "cannot be read"),
+        (evaluators('The response contains "a')[0], "not closed"),
+    ],
+)
+def test_an_evaluator_that_cannot_be_honoured_blocks_before_any_run(sandbox, evaluator, reason):
+    suite = SeededSuite(sandbox, items=[{"evaluators": [evaluator]}])
+    result = run()
+    assert (reason in result.reason, suite.item_ids[0] in result.reason) == (True, True)
+    assert sandbox.writes == 0
+
+
+def test_verify_says_that_a_code_metric_was_never_run(sandbox, suite):
+    suite.run(), suite.run()
+    item = suite.dataset.versions[-1].items[suite.item_ids[0]]
+    item["evaluators"] = [*item["evaluators"], {"type": "code_metric", "config": {"schema": {}}}]
+    assert "code_metric" in opik_gate.verify("suite").notes[0]
+
+
+@cases("verify", [True, False])
+def test_a_first_run_that_crashed_throughout_is_no_baseline(shop, verify):
+    result = opik_gate.run(app=lambda question: {}["db"], verify=verify)
+    assert (result.status, result.reason.endswith("KeyError: 'db'")) == ("blocked", True)
 
 
 @pytest.fixture

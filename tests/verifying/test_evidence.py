@@ -93,9 +93,16 @@ def test_a_hold_gives_the_commands_that_end_it(sandbox):
     assert verify(must_pass_tags="safety")["ways_out"] == []
 
 
-def test_an_attachments_upload_time_does_not_hide_a_judge_flip(suite):
-    suite.run(output="[output-attachment-1-1700000000000.png]")
-    suite.run({0: "F"}, output="[output-attachment-1-1700000009999.png]")
+def test_an_image_in_the_input_hides_no_judge_flip_and_one_in_the_answer_makes_none(sandbox, suite):
+    runs = (
+        suite.run(output="[output-attachment-1-17.png]"),
+        suite.run({0: "F"}, output="[output-attachment-1-18.png]"),
+    )
+    assert verify()["status"] == "hold"
+    for trace in suite.traces(runs[0]) + suite.traces(runs[1]):
+        shown = sandbox.store.traces[trace]["output"]
+        shown["input"], shown["output"] = shown["output"], "A cat"
+    sandbox.store.cache.clear()
     assert verify()["status"] == "needs_review"
 
 

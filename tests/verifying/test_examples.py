@@ -107,7 +107,7 @@ def test_the_json_has_the_documented_fields(suite):
     for one in result["criteria"]:
         assert one.keys() == {"name", "threshold", "observed", "passed", "evaluated", "note"}
     assert list(result["regressions"][0]) == [
-        *("dataset_item_id", "input", "assertion", "reason", "baseline_output"),
+        *("dataset_item_id", "input", "assertion", "decided_by", "reason", "baseline_output"),
         *(
             "candidate_output",
             "url",

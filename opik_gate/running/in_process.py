@@ -1,0 +1,154 @@
+"""Calling the application in this process, a trial at a time on each worker."""
+
+import gc
+import logging
+import os
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from queue import SimpleQueue
+from typing import Any, Self
+from uuid import uuid4
+
+import msgspec
+from msgspec import Raw
+
+from opik_gate.chat import valid_unicode
+from opik_gate.errors import Blocked
+from opik_gate.judging.answer import Answer, Turn
+from opik_gate.judging.own_checks import load_own_checks, run_own_checks
+from opik_gate.judging.told import as_data, told_in
+from opik_gate.judging.tool_calls import tool_calls_in
+from opik_gate.opik_api import wire
+from opik_gate.running.call import Call, calls_for
+from opik_gate.running.interface import MARK, Attempt, Setup
+from opik_gate.running.loading import app_for, load_app
+from opik_gate.running.returned import whole
+from opik_gate.running.tracing import Recording, Tracer
+from opik_gate.secrets import redact
+from opik_gate.users_code import MainThread, Worker
+
+_FLUSH_SECONDS = 60
+
+
+class InProcess(ExitStack):
+    def __enter__(self) -> Self:
+        self.enter_context(_marked())
+        return self
+
+    def load(self, setup: Setup) -> None:
+        app = load_app(setup.app)
+        self._items = {item.id: item for item in setup.items}
+        self._calls = {item.id: calls_for(app_for(app, item), item) for item in setup.items}
+        self._own_checks = {id_: load_own_checks(one) for id_, one in setup.own_checks.items()}
+        self._tracer = Tracer(setup.project)
+        self._here = (
+            MainThread(setup.timeout) if setup.workers == 1 and MainThread.is_free() else None
+        )
+        self._pool = self.enter_context(ThreadPoolExecutor(setup.workers))
+        self._idle: SimpleQueue[Worker] = SimpleQueue()
+        for _ in range(setup.workers):
+            self._idle.put(worker := Worker(setup.timeout))
+            self.callback(worker.close)
+        self.callback(self._pool.shutdown, wait=False, cancel_futures=True)
+        self.enter_context(_undisturbed())
+
+    def attempt(self, item_ids: Sequence[str], deliver: Callable[[Attempt], None]) -> None:
+        def on_a_worker(item_id: str) -> None:
+            worker = self._here or self._idle.get()
+            try:
+                attempt = copy_context().run(self._attempt, item_id, worker)
+            finally:
+                if worker is not self._here:
+                    self._idle.put(worker)
+            if not self._stopped:
+                deliver(attempt)
+
+        self._stopped = False
+        if self._here:
+            for item_id in item_ids:
+                on_a_worker(item_id)
+            return
+        trials = [self._pool.submit(copy_context().run, on_a_worker, id_) for id_ in item_ids]
+        try:
+            for trial in as_completed(trials):
+                trial.result()
+        except BaseException:
+            self._stopped = True
+            self._pool.shutdown(wait=False, cancel_futures=True)
+            raise
+
+    def finish(self) -> None:
+        self._tracer.flush(_FLUSH_SECONDS)
+
+    def _attempt(self, item_id: str, worker: Worker) -> Attempt:
+        calls, answer = self._calls[item_id], None
+        data, given = self._items[item_id].data | {"id": item_id}, calls[-1].given
+        with self._tracer.trial(data) as (recording, trace, span):
+            try:
+                answer = _converse(calls, worker, recording)
+                trace.output = {"input": answer.context(given), "output": answer.output}
+            except Blocked as error:
+                raise Blocked(f"Item {item_id}: {error.reason}", error.next_step) from None
+            except Exception as error:
+                trace.output, trace.error_info = None, _error_info(error)
+                span.error_info = trace.error_info
+        own = self._own_checks.get(item_id, {})
+        rulings = run_own_checks(own, given, answer, worker) if answer else {}
+        record, spans = recording.trace_and_spans()
+        in_project = {"project_name": self._tracer.project_name}
+        return Attempt(
+            item_id=item_id,
+            trace=record | in_project,
+            spans=[Raw(msgspec.json.encode(one | in_project)) for one in spans],
+            given=given,
+            answer=answer,
+            own_checks=rulings,
+        )
+
+
+def _converse(calls: list[Call], worker: Worker, recording: Recording) -> Answer:
+    thread_id = str(uuid4())  # no trial may see another's conversation
+    turns, traced = [], False
+    for call in calls:
+        data = as_data(worker.call(lambda call=call: whole(call.start(thread_id), worker)))  # type: ignore[misc]
+        spans = msgspec.convert(recording.new_spans(), list[wire.WholeSpan])
+        turns.append(Turn(call.given, told_in(data), tool_calls_in(spans, data)))
+        traced = traced or bool(spans)
+    *history, last = turns
+    if last.output == "" and not last.tool_calls:  # it would pass every negative assertion
+        raise ValueError("The application gave no answer, and called no tool.")
+    return Answer(last.output, last.tool_calls, history, traced)
+
+
+def _error_info(error: Exception) -> Any:
+    said = {"message": str(error), "traceback": "".join(traceback.format_exception(error))}
+    hidden = {name: redact(valid_unicode(text)) for name, text in said.items() if text}
+    return {"exception_type": type(error).__name__} | hidden
+
+
+@contextmanager
+def _marked() -> Iterator[None]:
+    before, os.environ[MARK] = os.environ.get(MARK), "1"
+    try:
+        yield
+    finally:
+        os.environ.pop(MARK, None)
+        os.environ.update({} if before is None else {MARK: before})
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Opik's SDK logs the application's errors, which can quote a key. And collecting the garbage
+    among all that was imported would count as the application's latency."""
+    log = logging.getLogger("opik")
+    level = log.level
+    log.setLevel(logging.CRITICAL)
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        log.setLevel(level)

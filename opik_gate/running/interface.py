@@ -1,0 +1,42 @@
+"""What the gate asks of the application, whether that is in this process or in its own."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from msgspec import Raw, Struct
+
+from opik_gate.judging.answer import Answer, Ruling
+from opik_gate.opik_api import wire
+
+MARK = "OPIK_GATE_RUN"  # set to 1 in the application's environment
+
+
+class Setup(Struct, frozen=True, kw_only=True):
+    app: Any  # as `load_app` takes it
+    items: list[wire.WholeItem]
+    own_checks: dict[str, dict[str, str]]  # by item: each one's name and `module:function`
+    project: str
+    workers: int
+    timeout: float
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    """A trial before it is judged."""
+
+    item_id: str
+    trace: dict[str, Any]
+    spans: list[Raw]
+    given: Any
+    answer: Answer | None  # None: it crashed
+    own_checks: dict[str, Ruling] = {}
+
+
+class Application(Protocol):
+    def load(self, setup: Setup) -> None:
+        """Import it, and block unless it fits every item."""
+
+    def attempt(self, item_ids: Sequence[str], deliver: Callable[[Attempt], None]) -> None:
+        """Each is delivered as it ends, on any thread. To wait in `deliver` slows the calls."""
+
+    def finish(self) -> None:
+        """Let it send whatever it has logged by other ways than ours."""

@@ -1,0 +1,128 @@
+"""The application in a process of its own, so it cannot choose our exit code or take signals.
+
+The two talk in lines of JSON. This side imports little, so that both can import Opik at once.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from queue import Empty, Queue
+from threading import Thread
+from typing import Literal, Self
+
+import msgspec
+from msgspec import Struct
+
+from opik_gate.errors import Blocked
+from opik_gate.running.interface import MARK, Attempt, Setup
+
+_EXIT_SECONDS = 10
+_GRACE_SECONDS = 30
+
+
+class Order(Struct):
+    """With neither, it is told to finish."""
+
+    setup: Setup | None = None
+    item_ids: Sequence[str] | None = None
+
+
+class Report(Struct):
+    kind: Literal["attempt", "done", "blocked"]
+    attempt: Attempt | None = None
+    environment: dict[str, str] = {}  # what importing it added
+    reason: str = ""
+    next_step: str = ""
+
+
+class OwnProcess:
+    def __enter__(self) -> Self:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "opik_gate.running.host"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {MARK: "1"},
+            start_new_session=True,
+        )
+        self._lines: Queue[bytes] = Queue(16)
+        self._patience: float | None = None
+        Thread(target=self._read, daemon=True).start()
+        Thread(target=self._kill_what_outlives_it, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._kill()
+        self._process.wait()
+
+    def load(self, setup: Setup) -> None:
+        # An application that loads a .env file may well hold the judge's key there too.
+        for name, value in self._order(Order(setup), lambda _: None).environment.items():
+            os.environ.setdefault(name, value)
+        calls = max(len(item.history or ()) + 1 for item in setup.items)
+        calls += max(map(len, setup.own_checks.values()), default=0)
+        self._patience = calls * setup.timeout + _GRACE_SECONDS
+
+    def attempt(self, item_ids: Sequence[str], deliver: Callable[[Attempt], None]) -> None:
+        self._order(Order(item_ids=item_ids), deliver)
+
+    def finish(self) -> None:
+        self._send(Order())
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+
+    def _order(self, order: Order, deliver: Callable[[Attempt], None]) -> Report:
+        self._send(order)
+        while (report := self._next_report()).attempt:
+            deliver(report.attempt)
+        if report.kind == "blocked":
+            raise Blocked(report.reason, report.next_step)
+        return report
+
+    def _send(self, order: Order) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # the next read says how it ended
+            self._process.stdin.write(msgspec.json.encode(order) + b"\n")
+            self._process.stdin.flush()
+
+    def _next_report(self) -> Report:
+        try:
+            line = self._lines.get(timeout=self._patience)
+        except Empty:
+            raise Blocked(
+                "The application's process froze, and app_timeout_seconds could not stop it.",
+                "Find the item that does it, with --only.",
+            ) from None
+        if line.endswith(b"\n"):
+            return msgspec.json.decode(line, type=Report)
+        code = self._process.wait()
+        how = f"exited with the code {code}" if code >= 0 else f"was killed by signal {-code}"
+        raise Blocked(
+            f"The application's process {how} before the run was over.",
+            "See what it printed above. It must not end its own process, as os._exit does.",
+        )
+
+    def _read(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as lines:
+            for line in lines:
+                self._lines.put(line)
+        self._lines.put(b"")
+
+    def _kill_what_outlives_it(self) -> None:
+        """A process that it forked would keep the pipe open."""
+        self._process.wait()
+        self._kill()
+
+    def _kill(self) -> None:
+        kill_with_its_children(self._process.pid)
+
+
+def kill_with_its_children(pid: int) -> None:
+    with suppress(OSError):
+        if sys.platform == "win32":
+            os.kill(pid, signal.SIGTERM)
+        else:
+            os.killpg(pid, signal.SIGKILL)
