@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from opik_gate.deployments.local_server import local_server
 
-from benchmarks import commands, noise, verify
+from benchmarks import commands, noise, run, verify
 from benchmarks.costly_opik import CostlyOpik
 from benchmarks.noisy_judge import noisy_judge
 from benchmarks.timing import Scoreboard
@@ -18,7 +18,7 @@ from opik_gate.sandbox.slack import WEBHOOK_PATH
 
 CASES = [verify.small, verify.large, verify.shapes, verify.huge]
 CASES += [commands.usage, commands.capture, commands.history, commands.status]
-CASES += [commands.run, commands.nightly]
+CASES += [run.run, commands.nightly]
 CASES += [noisy_judge, noise.confirming, noise.latency]
 
 gc.disable()  # the stand-in holds millions of records, and a collection would stall its replies

@@ -1,10 +1,8 @@
 """The other commands."""
 
 import json
-import sys
-from pathlib import Path
 
-from benchmarks.timing import GATE, HERE, Scoreboard, in_turn, once, pause_for_prefect, set_policy
+from benchmarks.timing import GATE, Scoreboard, in_turn, once, pause_for_prefect, set_policy
 from benchmarks.verify import with_history
 from opik_gate.sandbox.seed import SeededSuite, production_trace
 from opik_gate.sandbox.server import Sandbox
@@ -68,31 +66,6 @@ def status(sandbox: Sandbox, board: Scoreboard) -> None:
     board.add(
         "status, 50 suites of 50", f"{timing.seconds:.1f} s", "within 30 s", timing.seconds <= 30
     )
-
-
-def run(sandbox: Sandbox, board: Scoreboard) -> None:
-    app = "import time\ndef answer(question):\n    time.sleep(0.2)\n    return 'right'\n"
-    Path("slow_app.py").write_text(app)
-    ours = [*GATE, "run", "--app", "slow_app:answer", "--format", "json"]
-    sdk = [sys.executable, "-c", (HERE / "sdk_run.py").read_text()]
-    for items in (20, 200):
-        sandbox.reset()
-        set_policy(latency_p90_max_increase="off")
-        SeededSuite(sandbox, items=items)
-        sandbox.model_seconds = 0.2
-        theirs, gated = in_turn(sdk, ours, rounds=1)
-        sandbox.model_seconds = 0
-        assert (theirs.result, gated.result["status"]) == (1, "ship"), gated.output[:2000]
-        extra = gated.seconds - theirs.seconds
-        measured = (
-            f"{gated.seconds:.1f} s; `run_tests` alone {theirs.seconds:.1f} s: {extra:+.1f} s"
-        )
-        board.add(
-            f"run, {items:,} items, with calls that take 0.2 s",
-            measured,
-            "at most +3 s",
-            extra <= 3,
-        )
 
 
 def nightly(sandbox: Sandbox, board: Scoreboard) -> None:
