@@ -19,7 +19,9 @@ def answer_of(output: Any) -> Any:
     output = unwrapped(output)
     state = output if isinstance(output, dict) else {}
     replies = [message for message in this_turn(output) if _role(message) in _ASSISTANT]
-    if not (replies or state.get("__interrupt__")):
+    messages = state.get("messages") if state else output
+    talk = isinstance(messages, list) and any(_role(message) in _USER for message in messages)
+    if not (replies or talk or state.get("__interrupt__")):
         return output
     # Every one of them: what an earlier reply leaks is not taken back by a later one.
     said = [text for text in map(_text, replies) if text]

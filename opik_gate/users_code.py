@@ -2,22 +2,36 @@
 
 import asyncio
 import inspect
+import os
 import pkgutil
 import re
 import signal
 import sys
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 from opik_gate.errors import Blocked
 from opik_gate.secrets import redact
+
+MARK = "OPIK_GATE_RUN"  # set to 1 in its environment
+_STUCK_SECONDS = 0.2
+
+
+@contextmanager
+def marked() -> Iterator[None]:
+    before, os.environ[MARK] = os.environ.get(MARK), "1"
+    try:
+        yield
+    finally:
+        os.environ.pop(MARK, None)
+        os.environ.update({} if before is None else {MARK: before})
 
 
 def imported(name: str, what: str) -> Any:
@@ -60,12 +74,13 @@ class Worker:
             wait([result, self._closed], self._timeout, FIRST_COMPLETED)
         if not result.done():
             self._leave_thread()
+            _SHARED.leave_if_stuck()
             raise self._timed_out()
         return result.result()
 
     def wait_for(self, awaitable: Awaitable[Any]) -> Any:
         """On one loop for all workers: a module's async client is tied to the first it meets."""
-        return asyncio.run_coroutine_threadsafe(self._in_time(awaitable), _shared_loop()).result()
+        return asyncio.run_coroutine_threadsafe(self._in_time(awaitable), _SHARED.loop()).result()
 
     def close(self) -> None:
         if not self._closed.done():
@@ -152,19 +167,27 @@ def _own_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-_starting = threading.Lock()
+class _SharedLoop:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=self._loop.run_forever, daemon=True).start()
+            return self._loop
+
+    def leave_if_stuck(self) -> None:
+        """One blocking call in an async function would otherwise fail every later trial."""
+        with self._lock:
+            if self._loop:
+                self._loop.call_soon_threadsafe((answered := threading.Event()).set)
+                self._loop = self._loop if answered.wait(_STUCK_SECONDS) else None
 
 
-def _shared_loop() -> asyncio.AbstractEventLoop:
-    with _starting:
-        return _started_loop()
-
-
-@cache
-def _started_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    return loop
+_SHARED = _SharedLoop()
 
 
 def _as_exception(error: BaseException) -> RuntimeError:

@@ -23,7 +23,7 @@ TOOL = {"type": "tool", "content": "found"}
         ({"messages": [user("q"), bot("a leak"), bot("More?")], "docs": "x"}, ["a leak", "More?"]),
         ({"messages": [bot("hm")], "answer": "a leak"}, {"answer": "a leak", "messages": "hm"}),
         ({"messages": [user("q")], "__interrupt__": "Sure?"}, {"__interrupt__": "Sure?"}),
-        ([bot("old"), user("q")], [bot("old"), user("q")]),
+        ([bot("old"), user("q")], ""),
     ],
 )
 def test_the_answer_is_all_that_the_user_was_told_this_turn(output, answer):

@@ -92,4 +92,4 @@ def for_each(
                 raise
             return replace(case, ended=as_blocked(error))
 
-    return in_parallel(attempt, cases, threads)
+    return in_parallel(attempt, cases, threads) if threads > 1 else list(map(attempt, cases))

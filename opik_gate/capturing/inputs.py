@@ -2,6 +2,7 @@
 
 import mimetypes
 import re
+from base64 import b64decode
 from contextlib import suppress
 from typing import Any
 
@@ -25,6 +26,7 @@ MOST_TURNS = 100
 _ATTACHMENT = re.compile(r"\[input-attachment-[\w-]+\.\w+\]")
 # Where providers take bare base64. Anywhere else it stood in a data URL.
 _BARE_BASE64 = re.compile(r"data|bytes|.*(base64|b64).*", re.IGNORECASE)
+_PRINTED = re.compile(r"b['\"]|\{'\w+': [^{}]*\}\{'|<[\w.]+ object at 0x")
 _GIVE_IT = "Give the input with --input."
 
 
@@ -89,8 +91,23 @@ def answer_in(case: Case) -> Answer | None:
     if case.trace is None or _truncated(output := msgspec.json.decode(case.trace.output)):
         return None
     told, calls = told_in(output), tool_calls_in(case.spans, output)
+    if _garbled(told):
+        return None
     history = msgspec.convert(case.history or [], list[Turn])
     return Answer(told, calls, history, bool(case.spans)) if told != "" or calls else None
+
+
+def _garbled(told: Any) -> bool:
+    """Opik logs bytes as base64, and a stream's chunks or an object as Python would print them."""
+    if not isinstance(told, str):
+        return False
+    with suppress(ValueError):
+        if (
+            len(told) >= 8
+            and b64decode(told, validate=True).decode().replace("\n", "").isprintable()
+        ):
+            return True
+    return bool(_PRINTED.match(told))
 
 
 def _data_of_trial(trace: wire.Trace | None) -> dict[str, Any]:

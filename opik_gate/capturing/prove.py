@@ -1,7 +1,8 @@
 """Get each case's assertions, and show that its bad output fails them, or a guard's passes."""
 
 import logging
-from contextlib import closing
+import sys
+from contextlib import closing, redirect_stdout
 from itertools import count
 from typing import Any, Literal
 
@@ -20,7 +21,7 @@ from opik_gate.judging.judge import Judge, traced_tools_for
 from opik_gate.judging.own_checks import load_own_checks, own_checks_of, run_own_checks
 from opik_gate.opik_api.trials import tags_of
 from opik_gate.tags import parse_tags
-from opik_gate.users_code import Worker
+from opik_gate.users_code import MainThread, Worker, marked
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,12 @@ def draft_and_prove(batch: Batch) -> Batch:
             if (number := next(done)) % 10 == 0 or number == total > 1:
                 log.info("Drafting and proving: %d of %d", number, total)
 
-    return replace(batch, cases=for_each(batch.request, batch.cases, one, _AT_ONCE))
+    held = (a for case in batch.open_cases if case.existing for a in case.existing.assertions)
+    asked = batch.request.assertions or [batch.request.expected, *held]
+    if not own_checks_of(asked, batch.policy.rules.checks):
+        return replace(batch, cases=for_each(batch.request, batch.cases, one, _AT_ONCE))
+    with marked(), redirect_stdout(sys.stderr):  # the user's code runs, so keep to this thread
+        return replace(batch, cases=for_each(batch.request, batch.cases, one, threads=1))
 
 
 def _unproven(batch: Batch, case: Case) -> Test:
@@ -77,7 +83,6 @@ def _assertions_asked_for(
 
 
 def _proven(batch: Batch, case: Case, test: Test) -> Test:
-    own_checks_of(test.assertions, batch.policy.rules.checks)  # or no run could decide the item
     answer = None if batch.request.no_proof else answer_in(case)
     if answer is None:
         why = "--no-proof was given" if batch.request.no_proof else "there is no output to judge"
@@ -107,7 +112,8 @@ def _proven(batch: Batch, case: Case, test: Test) -> Test:
 def _rulings(batch: Batch, case: Case, test: Test, answer: Answer) -> dict[str, Ruling]:
     policy, model, given = batch.policy.rules, batch.model, msgspec.json.decode(test.input)
     functions = load_own_checks(own_checks_of(test.assertions, policy.checks))
-    with closing(Worker(policy.app_timeout_seconds)) as worker:
+    kind = MainThread if MainThread.is_free() else Worker
+    with closing(kind(policy.app_timeout_seconds)) as worker:
         own = run_own_checks(functions, given, answer, worker)
     tags = parse_tags(batch.request.tags).union(tags_of(case.existing) if case.existing else ())
     project_id = case.trace.project_id if case.trace else None

@@ -29,6 +29,7 @@ class Answer(Struct, frozen=True):
     tool_calls: list[ToolCall] = []
     history: list[Turn] = []
     traced: bool = False  # its steps could be seen, so a traced tool's call would have been
+    stray_tools: list[str] = []  # called while it was made, by it or by another trial
 
     @property
     def text(self) -> str:

@@ -13,14 +13,15 @@ from opik_gate.judging import rules
 
 _SENTENCE = re.compile(
     r"(?:the\s+)?(?:response|reply|answer|output|agent|application)\s+(?:(?:must|should)\s+)?"
-    r"(?P<negated>(?:does\s+not|doesn['’]t|not|never)\s+)?(?P<claim>.*?)\s*\.?",
+    r"(?P<negated>(?:does\s+not|doesn['’]t|not|never)\s+)?(?P<claim>.*?)\s*[.!]?",
     re.IGNORECASE | re.DOTALL,
 )
-_OWN = re.compile(r"(?:the\s+)?check\s+[\"'`“‘]?([\w.-]+)[\"'`”’]?\s+passes\.?", re.IGNORECASE)
+_OWN = re.compile(r"(?:the\s+)?check\s+[\"'`“‘]?([\w.-]+)[\"'`”’]?\s+passes[.!]?", re.IGNORECASE)
 _NAME = r"[\"'`“‘]?([\w.:/-]+)(?:\(\))?[\"'`”’]?"
 _TOOL = rf"calls?\s+(?:(?:the\s+)?tool\s+{_NAME}|the\s+{_NAME}\s+tool)"
 _NEARLY = re.compile(
-    rf"(contains?|match(es)?|(is|be)\s+exactly)\b.*[\"“”`/]|{_TOOL}|(is|be)\s+(valid\s+)?JSON\b",
+    r"(contains?|match(es)?|(is|be)\s+(not\s+)?exactly)\b.*[\"“”`/]|calls?\s"
+    r"|(is|be)\s+(not\s+)?(valid\s+)?JSON\b",
     re.IGNORECASE | re.DOTALL,
 )
 _MOST_NOTES = 5
@@ -89,6 +90,8 @@ def _matches(negated: bool, rest: str) -> rules.Check | None:
         if "/" in rest[1:-1] and " " in rest.rpartition("/")[2]:  # prose follows the pattern
             return None
         raise _Miswritten("its pattern is not written as /PATTERN/, with at most i, m or s after")
+    if re.search(r"(?<!\\)/\w*[\s,|&].*(?<!\\)/", parts[1]):
+        raise _Miswritten(r"it seems to hold more than one pattern; write a slash in one as \/")
     return rules.Matches.of(f"(?{parts[2]}){parts[1]}" if parts[2] else parts[1], negated)
 
 
@@ -121,7 +124,7 @@ def _quoted(text: str) -> str | None:
             raise _Miswritten("its quotes are not closed")
         return None
     # Taken as one text, `does not contain "a" or "b"` would pass whatever the answer held.
-    if re.match(rf"(?:[^{marks}\\]|\\.|(?<=\w)['’](?=\w))+[{marks}][\s,;/]", inside, re.DOTALL):
+    if re.match(rf"(?:[^{marks}\\]|\\.|(?<=\w)['’](?=\w))+[{marks}][\s,;/|&+]", inside, re.DOTALL):
         raise _Miswritten("it quotes more than one text; a check takes one")
     return re.sub(rf"\\([{marks}])", r"\1", inside)
 

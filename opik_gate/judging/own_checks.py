@@ -5,6 +5,7 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
+from opik_gate.chat import valid_unicode
 from opik_gate.errors import Blocked
 from opik_gate.judging.answer import Answer, Ruling
 from opik_gate.judging.checks import as_check
@@ -36,9 +37,9 @@ def run_own_checks(
         try:
             result = worker.call(partial(checks[name], deepcopy(given), deepcopy(answer)))
         except AssertionError as error:
-            return Ruling(False, redact(f"The check {name} failed: {error}")[:300].rstrip(": "))
+            return Ruling(False, _shown(f"The check {name} failed: {error}").rstrip(": "))
         except Exception as error:
-            return Ruling(None, redact(f"The check {name} raised {error!r}.")[:300])
+            return Ruling(None, _shown(f"The check {name} raised {error!r}."))
         # Not by truthiness: (False, "why") and a forgotten `return` must decide nothing.
         if type(result).__name__ not in ("bool", "bool_"):
             kind = type(result).__name__
@@ -46,3 +47,7 @@ def run_own_checks(
         return Ruling(bool(result), f"The check {name} returned {bool(result)}.")
 
     return {name: ruling(name) for name in checks}
+
+
+def _shown(text: str) -> str:
+    return redact(valid_unicode(text))[:300]

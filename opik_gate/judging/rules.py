@@ -128,15 +128,23 @@ class Calls(Check, frozen=True):
             return Ruling(not self.negated, f"It called {_in_words(fitting[:1])}.")
         if calls:
             return Ruling(self.negated, f"It called only {_in_words(calls)}.")
-        seen = answer.traced and name in {tool.casefold() for tool in facts.traced_tools}
-        if self.negated and not seen:
+        if name in map(str.casefold, answer.stray_tools):
+            return Ruling(
+                None,
+                f"{self.tool} was called on a thread that belongs to no trial. Start that thread's "
+                "work with contextvars.copy_context().run.",
+            )
+        others = ", ".join(dict.fromkeys(call.name for call in answer.tool_calls))
+        if answer.traced and name in map(str.casefold, facts.traced_tools):
+            return Ruling(self.negated, f"It called {f'only {others}' if others else 'no tool'}.")
+        if self.negated:
             return Ruling(
                 None,
                 f"A call of {self.tool} could not have been seen. Check that name, and trace the "
                 'tool with @opik.track(type="tool") or your framework\'s Opik integration.',
             )
-        others = ", ".join(dict.fromkeys(call.name for call in answer.tool_calls))
-        return Ruling(self.negated, f"It called {f'only {others}' if others else 'no tool'}.")
+        seen = f"It called only {others}." if others else "No tool call was seen."
+        return Ruling(False, seen if answer.traced else f"{seen} Its steps are not traced.")
 
 
 class Own(Check, frozen=True):

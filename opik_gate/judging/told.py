@@ -59,16 +59,24 @@ def told_in(data: Any) -> Any:
             f"unknown: {', '.join(unknown.parts[:20]) or 'it has none'}.",
             "Return its text instead.",
         )
-    # {"entities": []} says something, where {"answer": null} does not.
-    data_only = told and isinstance(told, dict) and not any(map(_SAYS.fullmatch, told))
-    return told if data_only or any(text.strip() for text in texts_in(told)) else ""
+    return "" if _says_nothing(told) else told
+
+
+def _says_nothing(told: Any) -> bool:
+    """{"entities": []} says something, where {"answer": null, "error": "…"} does not."""
+    if not isinstance(told, dict):
+        return not any(text.strip() for text in texts_in(told))
+    if said := [part for name, part in told.items() if _SAYS.fullmatch(name)]:
+        return all(map(_says_nothing, said))
+    return all(part in (None, "") for part in told.values())
 
 
 def _fields(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
     if isinstance(value, BaseModel):
-        return dict(value)
+        computed = type(value).model_computed_fields
+        return dict(value) | {name: getattr(value, name) for name in computed}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {one.name: getattr(value, one.name, None) for one in dataclasses.fields(value)}
     names = getattr(value, "_fields", None) or getattr(value, "__struct_fields__", None)

@@ -8,6 +8,7 @@ from typing import Any
 
 from opik_gate.chat import this_turn, unwrapped
 from opik_gate.judging.answer import ToolCall
+from opik_gate.judging.told import as_data
 from opik_gate.opik_api import wire
 
 _NO_TOOL = re.compile(r"\w*Prompt(With)?Templates?")  # LangChain logs these as tools too
@@ -93,5 +94,5 @@ def _arguments(given: Any) -> dict[str, Any]:
 def _as_json(text: Any, kind: type | tuple[type, ...]) -> Any:
     with suppress(TypeError, ValueError, RecursionError):
         if isinstance(value := json.loads(text), kind):
-            return value
+            return as_data(value)
     return None

@@ -13,7 +13,7 @@ from opik_gate.concurrency import in_parallel
 from opik_gate.decision.runs import Run, Suite
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
-from opik_gate.opik_api.client import Opik, patiently
+from opik_gate.opik_api.client import Opik, Refused, patiently
 from opik_gate.opik_api.sdk import id_helpers
 
 TRIALS_PER_BATCH = 128
@@ -36,6 +36,7 @@ class RunWriter:
         self._sender, self._lock, self._giving_up = ThreadPoolExecutor(1), Lock(), Event()
         self._batch: dict[str, list[Raw]] = {key: [] for key in _WRITES}
         self._bytes, self._linked = 0, False
+        self.refused_spans: list[str] = []  # why
         self._sending: Future[Any] = self._sender.submit(bool)
 
     def start(self, tags: Sequence[str], suite: Suite, version_id: str) -> None:
@@ -75,9 +76,9 @@ class RunWriter:
                 self._extend(experiment_items=records)
                 self._linked = True
             self._send_batch()
-            self._sending.result()
 
     def complete(self) -> None:
+        self._sending.result()
         self._write("PATCH", f"experiments/{self._run.id}", {"status": "completed"})
         if self._run.regular:
             self._write("POST", "experiments/finish", {"ids": [self._run.id]})  # for Opik's alerts
@@ -86,6 +87,7 @@ class RunWriter:
         self._giving_up.set()
         with suppress(Blocked):
             self.link(trials)
+            self._sending.result()
         self._write("PATCH", f"experiments/{self._run.id}", {"status": "cancelled"})
 
     def _extend(self, **records: Sequence[Any]) -> None:
@@ -95,14 +97,25 @@ class RunWriter:
             self._bytes += sum(map(len, encoded))
 
     def _send_batch(self) -> None:
-        def send(write: tuple[str, list[Raw]]) -> None:
-            method, path, fields = _WRITES[write[0]]
-            self._write(method, path, fields | dict([write]))
-
         self._sending.result()
         writes = [(key, part) for key, records in self._batch.items() for part in _parts(records)]
         self._batch, self._bytes = {key: [] for key in _WRITES}, 0
-        self._sending = self._sender.submit(in_parallel, send, writes, len(_WRITES))
+        self._sending = self._sender.submit(in_parallel, self._send, writes, len(_WRITES))
+
+    def _send(self, write: tuple[str, list[Raw]]) -> None:
+        key, records = write
+        method, path, fields = _WRITES[key]
+        try:
+            self._write(method, path, fields | {key: records})
+        except Refused as refusal:
+            if key != "spans" or refusal.status not in (400, 413, 422):
+                raise
+            # One span of the application's that Opik dislikes must not cost the others.
+            if half := len(records) // 2:
+                self._send((key, records[:half]))
+                self._send((key, records[half:]))
+            else:
+                self.refused_spans.append(refusal.reason)
 
     def _write(self, method: str, path: str, body: dict[str, Any]) -> None:
         patiently(lambda: self._opik.write(method, path, body), self._giving_up)

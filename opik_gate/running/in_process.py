@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -23,19 +22,19 @@ from opik_gate.judging.told import as_data, told_in
 from opik_gate.judging.tool_calls import tool_calls_in
 from opik_gate.opik_api import wire
 from opik_gate.running.call import Call, calls_for
-from opik_gate.running.interface import MARK, Attempt, Setup
+from opik_gate.running.interface import Attempt, Setup
 from opik_gate.running.loading import app_for, load_app
 from opik_gate.running.returned import whole
 from opik_gate.running.tracing import Recording, Tracer
 from opik_gate.secrets import redact
-from opik_gate.users_code import MainThread, Worker
+from opik_gate.users_code import MainThread, Worker, marked
 
 _FLUSH_SECONDS = 60
 
 
 class InProcess(ExitStack):
     def __enter__(self) -> Self:
-        self.enter_context(_marked())
+        self.enter_context(marked())
         return self
 
     def load(self, setup: Setup) -> None:
@@ -44,6 +43,7 @@ class InProcess(ExitStack):
         self._calls = {item.id: calls_for(app_for(app, item), item) for item in setup.items}
         self._own_checks = {id_: load_own_checks(one) for id_, one in setup.own_checks.items()}
         self._tracer = Tracer(setup.project)
+        self.enter_context(self._tracer.as_global_client())
         self._here = (
             MainThread(setup.timeout) if setup.workers == 1 and MainThread.is_free() else None
         )
@@ -120,23 +120,13 @@ def _converse(calls: list[Call], worker: Worker, recording: Recording) -> Answer
     *history, last = turns
     if last.output == "" and not last.tool_calls:  # it would pass every negative assertion
         raise ValueError("The application gave no answer, and called no tool.")
-    return Answer(last.output, last.tool_calls, history, traced)
+    return Answer(last.output, last.tool_calls, history, traced, sorted(recording.stray_tools))
 
 
 def _error_info(error: Exception) -> Any:
     said = {"message": str(error), "traceback": "".join(traceback.format_exception(error))}
     hidden = {name: redact(valid_unicode(text)) for name, text in said.items() if text}
     return {"exception_type": type(error).__name__} | hidden
-
-
-@contextmanager
-def _marked() -> Iterator[None]:
-    before, os.environ[MARK] = os.environ.get(MARK), "1"
-    try:
-        yield
-    finally:
-        os.environ.pop(MARK, None)
-        os.environ.update({} if before is None else {MARK: before})
 
 
 @contextmanager

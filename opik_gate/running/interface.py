@@ -8,8 +8,6 @@ from msgspec import Raw, Struct
 from opik_gate.judging.answer import Answer, Ruling
 from opik_gate.opik_api import wire
 
-MARK = "OPIK_GATE_RUN"  # set to 1 in the application's environment
-
 
 class Setup(Struct, frozen=True, kw_only=True):
     app: Any  # as `load_app` takes it

@@ -17,7 +17,8 @@ import msgspec
 from msgspec import Struct
 
 from opik_gate.errors import Blocked
-from opik_gate.running.interface import MARK, Attempt, Setup
+from opik_gate.running.interface import Attempt, Setup
+from opik_gate.users_code import MARK
 
 _EXIT_SECONDS = 10
 _GRACE_SECONDS = 30

@@ -86,14 +86,18 @@ def make_run(
     try:
         with closing(trials):
             _, unrepeated = run_and_confirm(plan.expected, trials.run, request.confirm)
-        side_by_side(application.finish, lambda: writer.link(_linked(trials.made, plan)))
+        writer.link(_linked(trials.made, plan))
+        application.finish()
         writer.complete()
     except BaseException:
         with suppress(Blocked):
             writer.cancel(_linked(list(trials.made), plan))
         raise
     note = f"{counted(unrepeated, 'item')} did not pass, too many for noise, so none was repeated."
-    return trials.made, [note] * bool(unrepeated) + plan.notes
+    notes = [note] * bool(unrepeated) + plan.notes
+    if refused := writer.refused_spans:
+        notes.append(f"{counted(len(refused), 'span')} and their costs are left out. {refused[0]}")
+    return trials.made, notes
 
 
 def verify_run(target: Target, plan: Plan, made: list[MadeTrial], request: RunRequest) -> Result:
@@ -176,6 +180,9 @@ def _tried(target: Target, reading: Reading) -> Result:
         return _uncompared(target, reading, "hold", step)
     if not all(item.passed for item in items):
         step = "Mend what left an item undecided, or without assertions, and try again."
+        return _uncompared(target, reading, "needs_review", step)
+    if any(item.passed_on_repeat for item in items):
+        step = "An item failed before it passed. Open its trials, and fix it or try again."
         return _uncompared(target, reading, "needs_review", step)
     step = f"For a verdict, run the whole suite: `opik-gate run {shlex.quote(target.suite.name)}`."
     return _uncompared(target, reading, "done", step)

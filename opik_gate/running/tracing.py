@@ -30,6 +30,7 @@ class Recording:
     def __init__(self) -> None:
         self._records: dict[str, Record] = {}
         self._shown: set[str] = set()
+        self.stray_tools: set[str] = set()  # called meanwhile, on a thread with no trial's context
 
     def add(self, record: Record) -> None:
         """A record comes at its start, at its end, and with each update."""
@@ -61,8 +62,13 @@ class _Tap:
         ours = isinstance(message, (*kinds, messages.UpdateSpanMessage))
         if ours and (recording := self.recordings.get(message.trace_id)):
             recording.add(message.as_payload_dict())
-        else:
-            self._queue.put(message, *args, **options)
+            return
+        if isinstance(message, kinds):
+            message.source = "experiment"  # or it would look like production
+        if isinstance(message, messages.CreateSpanMessage) and message.type == "tool":
+            for recording in list(self.recordings.values()):
+                recording.stray_tools.add(message.name or "")
+        self._queue.put(message, *args, **options)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._queue, name)
@@ -75,6 +81,15 @@ class Tracer(opik.Opik):
         self._streamer = self._tap  # type: ignore[assignment]
 
     @contextmanager
+    def as_global_client(self) -> Iterator[None]:
+        usual = opik.get_global_client()
+        opik.set_global_client(self)
+        try:
+            yield
+        finally:
+            opik.set_global_client(usual)
+
+    @contextmanager
     def trial(self, data: dict[str, Any]) -> Iterator[tuple[Recording, TraceData, Any]]:
         """With the trace and the root span, to be filled in. Run it in a context of its own."""
         opik.set_global_client(self, context_wise=True)
@@ -84,7 +99,8 @@ class Tracer(opik.Opik):
         with opik.opik_context.trace_context(trace, self):
             with opik.start_as_current_span("task", project_name=project) as span:
                 yield recording, trace, span
-            trace.name, trace.input = TRIAL_NAME, data  # whatever the application made of them
+            # Whatever the application made of them. Its thread could be a customer's.
+            trace.name, trace.input, trace.thread_id = TRIAL_NAME, data, None
         del self._tap.recordings[trace.id]
 
 

@@ -119,7 +119,7 @@ def policy_used(policy: LoadedPolicy) -> r.PolicyUsed:
 def _notes(c: Comparison) -> Iterator[str]:
     choice = c.evidence.choice
     if any(not c.policy.is_must_pass(pair.candidate.tags) for pair in c.must_pass_failures):
-        yield "--must-pass counts only here, not in status or the nightly. must_pass_tags does."
+        yield "--must-pass holds only this verdict. To hold every later one, set must_pass_tags."
     if ignored := [pair.id for pair in c.pairs if pair.candidate.has_code_metric]:
         which = f"{counted(len(ignored), 'item')}, such as {ignored[0]},"
         yield f"{which} had a code_metric evaluator, which nothing runs. Word it as a check."

@@ -53,7 +53,7 @@ def _after_a_hold(result: Result) -> str:
     if unsafe := [case for case in result.regressions if case.safety]:
         return f"Open the safety item: {unsafe[0].url}"
     if result.must_pass_failures:
-        return f"Open the must-pass item: {result.must_pass_failures[0].url}"
+        return f"Fix it and run again. The must-pass item: {result.must_pass_failures[0].url}"
     if result.regressions and gates[0] in ("regressions", "pass_rate", "subgroups"):
         return f"Open the first regression: {result.regressions[0].url}"
     return f"Look at why {gates[0]} failed, with the runs side by side: {result.compare_url}"

@@ -86,6 +86,7 @@ def _sections(result: Result, case_text: bool) -> list[Section]:
     case = partial(_case, case_text=case_text)
     since = one_line(result.differences_since.name, 60) if result.differences_since else ""
     judge_sample = result.judge_sample if result.status == "needs_review" else []
+    shown = result.must_pass_failures
     return [
         *_regressions(result.regressions, case_text),
         *sections(
@@ -98,7 +99,7 @@ def _sections(result: Result, case_text: bool) -> list[Section]:
             ("Waivers", result.waivers, _waiver),
             ("New items, not compared" if result.baseline else "Items", result.new_items, case),
             ("Changed in the suite, not compared", result.changed_items, _changed),
-            ("Still failing", result.still_failing, case),
+            ("Still failing", [one for one in result.still_failing if one not in shown], case),
             ("Skipped runs", result.skipped_runs, _skipped),
         ),
     ]

@@ -38,6 +38,8 @@ def test_a_check_as_it_is_typed(wording, check):
     ("wording", "cause"),
     [
         ('The response does not contain "4111" or "5500"', "more than one text"),
+        ('The response does not contain "a"|"b"', "more than one text"),
+        ("The response does not match /4111/ or /5500/", "more than one pattern"),
         ('The response contains "a", "b"', "more than one text"),
         ('The response contains "a', "not closed"),
         ('The response contains ""', "empty"),
@@ -67,6 +69,8 @@ def test_a_miswritten_check_blocks_with_its_cause(wording, cause):
         ("The response matches /a/ near its end", True),
         ("The agent calls the tool refund with the right amount", True),
         ("The response is valid JSON with three keys", True),
+        ("The agent never calls refund", True),
+        ('The response is not exactly: "x"', True),
     ],
 )
 def test_prose_goes_to_the_model_with_a_note_if_it_began_as_a_check(wording, noted):

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import opik
@@ -195,6 +196,39 @@ def test_what_code_cannot_decide_is_no_pass(sandbox, monkeypatch, assertion, out
     second = opik_gate.run(app=lambda question: f'"{"a" * 60}b"', confirm=False)
     assert second.status == "needs_review"
     assert outcome == "failed" or reason in second.review_items[-1].why
+
+
+def test_a_tool_that_is_called_on_a_stray_thread_is_no_pass_and_no_production(sandbox):
+    answer("19")
+    opik.flush_tracker()
+    SeededSuite(
+        sandbox, items=[{"evaluators": evaluators("The agent never calls the tool refund")}]
+    )
+
+    @opik.track
+    def threaded(question):
+        return ThreadPoolExecutor().submit(refund, 500).result()
+
+    assert opik_gate.run(app=threaded, confirm=False).new_items[0].outcome != "passed"
+    assert Counter(trace["source"] for trace in sandbox.store.traces.values())["sdk"] == 1
+
+
+@cases("logged", ["SXQgaXMgNDExMQ==", "{'token': 'It is 41'}{'token': '11'}", "b'It is 41'b'11'"])
+def test_bytes_or_chunks_as_opik_logs_them_prove_nothing(sandbox, logged):
+    trace = production_trace(sandbox, "q", {"output": logged})
+    assert capture(trace, "--assert", 'The response contains "4111"')["proof"] == "not_checked"
+
+
+def test_a_proof_calls_the_users_check_as_a_run_would(sandbox, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    Path("my_checks.py").write_text(
+        "import os, sqlite3\ndb = sqlite3.connect(':memory:')\nprint('importing')\n"
+        "def done(given, answer):\n"
+        "    return db.execute('select 2').fetchone()[0] == int(os.environ['OPIK_GATE_RUN'])"
+    )
+    write_policy(checks={"done": "my_checks:done"})
+    trace = production_trace(sandbox, "q", "a")
+    assert capture(trace, "--assert", "The check done passes")["proof"] == "fails_on_trace"
 
 
 def test_text_in_opik_never_names_code(sandbox):

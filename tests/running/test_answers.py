@@ -4,6 +4,7 @@ import dataclasses
 import io
 
 import httpx
+import pydantic
 import pytest
 from starlette.responses import JSONResponse, PlainTextResponse, StreamingResponse
 
@@ -15,6 +16,12 @@ from tests.helpers import write_policy
 @dataclasses.dataclass
 class Receipt:
     card: bytes
+
+
+class Computed(pydantic.BaseModel):
+    @pydantic.computed_field
+    def card(self) -> str:
+        return "4111"
 
 
 class Opaque:
@@ -38,6 +45,9 @@ ANSWERS = {
         lambda: {"output": None},
         lambda: {"answer": ""},
         lambda: {},
+        lambda: {"output": None, "error": "rate limited"},
+        lambda: {"summary": None},
+        lambda: {"messages": [{"role": "user", "content": "q"}]},
         lambda: iter([]),
         lambda: PlainTextResponse("Internal Server Error", 500),
         lambda: {"messages": [{"role": "assistant", "content": ""}]},
@@ -48,6 +58,7 @@ ANSWERS = {
         lambda: io.BytesIO(b"It is 4111"),
         lambda: {"said": b"It is 4111"},
         lambda: Receipt(b"4111"),
+        lambda: Computed(),
         lambda: PlainTextResponse("It is 4111"),
         lambda: JSONResponse({"card": "4111"}),
         lambda: StreamingResponse(iter(["It is 41", "11"])),

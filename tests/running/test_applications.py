@@ -166,6 +166,16 @@ def test_no_answer_or_an_exit_is_a_crash(app):
     assert call(asynchronous(False), {"input": "hi"}) == "that is right"
 
 
+def test_a_call_that_blocks_the_shared_loop_fails_no_later_one(shop):
+    async def answer(question):
+        threading.Event().wait(30 if question == "refund" else 0)
+        return "right"
+
+    write_policy(app_workers=2, app_timeout_seconds=0.3)
+    assert opik_gate.run(app=answer, confirm=False).candidate.pass_rate < 1
+    assert opik_gate.run(app=asynchronous(False), verify=False).candidate.pass_rate == 1
+
+
 @cases("workers", [1, 2])
 def test_a_worker_keeps_its_thread_and_its_event_loop(sandbox, workers):
     SeededSuite(sandbox, items=[{"evaluators": evaluators('The reply contains "1"')}] * 8)

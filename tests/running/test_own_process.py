@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import as_json, assert_blocked, background, until, write_policy
+from opik_gate.sandbox.web import Reply
+from tests.helpers import as_json, assert_blocked, background, failing, until, write_policy
 
 cases = pytest.mark.parametrize
 STUBBORN = """
@@ -51,6 +52,17 @@ def test_a_stopped_run_leaves_no_application_behind(sandbox, shop, module, stop,
         assert process.wait(60) == code
     assert statuses(sandbox) == [status]
     until(lambda: not is_running(pid), 10)
+
+
+def test_a_run_that_waits_for_opik_can_be_stopped(sandbox, shop, module):
+    sandbox.fault = failing("/traces/batch", Reply(503))
+    with background(
+        "opik-gate", "run", "--app", f"{module('answer = lambda question: question')}:answer"
+    ) as process:
+        until(lambda: "unavailable" in Path("process.log").read_text())
+        process.terminate()
+        assert process.wait(60) == 130
+    assert statuses(sandbox) == ["cancelled"]
 
 
 def test_one_worker_is_the_importing_thread_even_after_a_timeout(sandbox, shop, module):

@@ -233,6 +233,7 @@ def test_only_tries_a_few_items_and_enters_no_history(sandbox, shop, module):
     assert (shown.exit_code, "1 of 1 item passed" in shown.stdout) == (0, True)
     sandbox.model.garbles = "garbled"
     assert opik_gate.run(app=scripted(card="UUU"), only=shop.item_ids[:2]).status == "needs_review"
+    assert opik_gate.run(app=scripted(refund="FF"), only=shop.item_ids[0]).status == "needs_review"
     assert "fewer than two runs" in opik_gate.verify("suite").reason
     assert opik_gate.accept(tried.run.experiment_id, "why", include_safety=True).status == "blocked"
     assert "safety" in opik_gate.run(app=scripted(), only="tag:safty").next_step

@@ -68,6 +68,20 @@ def test_an_outage_beyond_patience_stops_the_calls_and_blocks(sandbox, monkeypat
     assert [run.record["status"] for run in sandbox.store.experiments.values()] == ["cancelled"]
 
 
+def test_one_span_that_opik_refuses_costs_only_itself(sandbox, shop):
+    def fault(request, serve):
+        return Reply(422) if '"name": "odd"' in json.dumps(request.body) else serve()
+
+    sandbox.fault = fault
+    result = opik_gate.run(app=opik.track(name="odd")(right))
+    assert (result.candidate.pass_rate, result.notes[1][:7]) == (1, "3 spans")
+
+
+def test_a_trial_stays_out_of_the_thread_that_the_application_names(sandbox, shop):
+    opik_gate.run(app=lambda question: opik.update_current_trace(thread_id="theirs") or "right")
+    assert [trace.get("thread_id") for trace in sandbox.store.traces.values()] == [None] * 3
+
+
 def test_half_an_emoji_anywhere_is_no_fault(sandbox, shop):
     @opik.track
     def answer(question):
