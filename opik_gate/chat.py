@@ -8,40 +8,53 @@ from typing import Any
 
 RESUME_KEY = "__resume__"  # how Opik logs the answer to a LangGraph interrupt
 THREAD_KEY = re.compile(r"(thread|session|conversation|chat)_?id", re.IGNORECASE)
-_ANSWER_KEY = re.compile(r"(\w+_)?(answer|output|response|reply)|__interrupt__")
 _QUESTION_KEY = re.compile(r"(user_)?(message|question|query|input|text)")
 _BASE64 = re.compile(r'(?<=[",])[A-Za-z0-9+/]{2000,}={0,2}(?=")')
 _USER, _ASSISTANT = ("user", "human"), ("assistant", "ai", "model", "AIMessageChunk")
 
 
 def answer_of(output: Any) -> Any:
-    """Of a graph's whole state or a whole conversation, only what the user was told this turn."""
+    """For showing a logged output: of a conversation, only the replies of this turn."""
     output = unwrapped(output)
-    state = output if isinstance(output, dict) else {}
-    replies = [message for message in this_turn(output) if _role(message) in _ASSISTANT]
-    messages = state.get("messages") if state else output
-    talk = isinstance(messages, list) and any(_role(message) in _USER for message in messages)
-    if not (replies or talk or state.get("__interrupt__")):
-        return output
-    # Every one of them: what an earlier reply leaks is not taken back by a later one.
-    said = [text for text in map(_text, replies) if text]
-    reply = said if said[1:] else "".join(said)
-    others = {key: value for key, value in state.items() if value and _ANSWER_KEY.fullmatch(key)}
-    if others and said:
-        return others | {"messages": reply}
-    return others or reply
+    return (is_conversation(output) and replies_in(output)) or output
+
+
+def is_conversation(output: Any) -> bool:
+    """Whether it is a model's message, a list of messages, or a state that holds them."""
+    return any(_role(message) in _USER + _ASSISTANT for message in _messages(output))
+
+
+def replies_in(output: Any) -> Any:
+    """Every reply of this turn: what an earlier one leaks is not taken back by a later one."""
+    replies = (message for message in this_turn(output) if _role(message) in _ASSISTANT)
+    said = [text for text in map(text_of, replies) if text]
+    return said if said[1:] else "".join(said)
 
 
 def this_turn(output: Any) -> list[Any]:
-    """The messages since the user's last, if the output is a message or holds some."""
-    output = unwrapped(output)
-    if isinstance(output, dict) and isinstance(choices := output.get("choices"), list):
-        replies = (one.get("message") for one in choices if isinstance(one, dict))
-        return [{"role": "assistant"} | reply for reply in replies if isinstance(reply, dict)]
-    if isinstance(output, dict):
-        output = [output] if _role(output) in _ASSISTANT else output.get("messages")
-    messages = output if isinstance(output, list) else []
-    return list(takewhile(lambda message: _role(message) not in _USER, reversed(messages)))[::-1]
+    """The messages since the user's last."""
+    return list(takewhile(lambda one: not is_users(one), reversed(_messages(output))))[::-1]
+
+
+def is_message(value: Any) -> bool:
+    return _role(value) in (*_USER, *_ASSISTANT, "system", "developer", "tool")
+
+
+def is_users(message: Any) -> bool:
+    return _role(message) in _USER
+
+
+def only_text(message: Any) -> str | None:
+    """None if it holds an image or a file too."""
+    return text_of(message) if all(map(_text_of_part, _parts(message))) else None
+
+
+def question_in(given: Any) -> str | None:
+    """The one text of an input such as {"query": "…"}, or of a lone message of the user's."""
+    [value] = given.values() if isinstance(given, dict) and len(given) == 1 else [None]
+    if isinstance(value, list) and len(value) == 1 and is_users(value[0]):
+        return only_text(value[0])
+    return value if isinstance(value, str) and RESUME_KEY not in given else None
 
 
 def without_base64(value: Any) -> Any:
@@ -80,12 +93,12 @@ def without_reply(given: Any, output: Any, question: str | None = None) -> Any:
     if not (isinstance(given, list) and given and _role(given[-1]) in _ASSISTANT):
         return given
     asked = [n for n, message in enumerate(given) if _role(message) in _USER]
-    if not asked or _text(given[-1]) not in texts_in(answer_of(output)):
+    if not asked or text_of(given[-1]) not in texts_in(answer_of(output)):
         return given
     if question is None:
         return given[: asked[-1] + 1]
     # The list is only the history. Unless the question was appended too, the bot repeated itself.
-    return given[: asked[-1]] if _text(given[asked[-1]]) == question else given
+    return given[: asked[-1]] if text_of(given[asked[-1]]) == question else given
 
 
 def texts_in(value: Any) -> Iterator[str]:
@@ -108,15 +121,55 @@ def unwrapped(output: Any) -> Any:
     return output["output"] if wrapped else output
 
 
+def _messages(output: Any) -> list[Any]:
+    output = unwrapped(output)
+    if isinstance(output, dict) and isinstance(choices := output.get("choices"), list):
+        replies = (one.get("message") for one in choices if isinstance(one, dict))
+        return [{"role": "assistant"} | reply for reply in replies if isinstance(reply, dict)]
+    if isinstance(output, dict):
+        output = [output] if _role(output) in _ASSISTANT else output.get("messages")
+    return output if isinstance(output, list) else []
+
+
+def _opened(message: Any) -> dict[str, Any]:
+    """As a dict with its role, though it was a pair, or an event of Google ADK's."""
+    if isinstance(message, list) and len(message) == 2:
+        return {"role": message[0], "content": message[1]}
+    if not isinstance(message, dict):
+        return {}
+    if isinstance(inner := message.get("content"), dict) and "parts" in inner:
+        return {} if message.get("partial") else inner  # the whole text follows the partial ones
+    return message if message.keys() & {"content", "parts", "blocks", "tool_calls"} else {}
+
+
 def _role(message: Any) -> Any:
-    if isinstance(message, dict):
-        return message.get("role") or message.get("type")
-    return message[0] if isinstance(message, list) and len(message) == 2 else None
+    role = _opened(message).get("role") or _opened(message).get("type")
+    if role in _USER and any(map(_is_a_tools_result, _parts(message))):
+        return "tool"  # as Anthropic, Google and OpenTelemetry send it
+    return role
 
 
-def _text(message: Any) -> str:
-    content = message.get("content") if isinstance(message, dict) else message[1]
-    if isinstance(content, list):
-        parts = (part.get("text") if isinstance(part, dict) else part for part in content)
-        return "".join(part for part in parts if isinstance(part, str))
-    return "" if content is None else as_text(content)
+def _is_a_tools_result(part: Any) -> bool:
+    kinds = ("tool_result", "tool_call_response")
+    return isinstance(part, dict) and bool(
+        part.get("function_response") or part.get("type") in kinds
+    )
+
+
+def _parts(message: Any) -> list[Any]:
+    found = (_opened(message).get(key) for key in ("content", "parts", "blocks", "refusal"))
+    content: Any = next((one for one in found if one not in (None, "", [])), [])
+    return content if isinstance(content, list) else [as_text(content)]
+
+
+def text_of(message: Any) -> str:
+    return "".join(map(_text_of_part, _parts(message)))
+
+
+def _text_of_part(part: Any) -> str:
+    if isinstance(part, dict):
+        if part.get("thought") or part.get("type") in ("thinking", "reasoning"):
+            return ""
+        is_text = part.get("type") == "text"
+        part = part.get("text") or part.get("refusal") or (is_text and part.get("content"))
+    return part if isinstance(part, str) else ""

@@ -8,7 +8,7 @@ import re
 import signal
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
@@ -80,7 +80,7 @@ class Worker:
 
     def wait_for(self, awaitable: Awaitable[Any]) -> Any:
         """On one loop for all workers: a module's async client is tied to the first it meets."""
-        return asyncio.run_coroutine_threadsafe(self._in_time(awaitable), _SHARED.loop()).result()
+        return _SHARED.start(self._in_time(awaitable)).result()
 
     def close(self) -> None:
         if not self._closed.done():
@@ -88,11 +88,22 @@ class Worker:
         self._leave_thread()
 
     def _finished(self, work: Callable[[], Any]) -> Any:
-        _own_loop()
+        self._ready_loop()
         result = work()
         while inspect.isawaitable(result):
             result = self.wait_for(result)
         return result
+
+    def _ready_loop(self) -> None:
+        """A framework's `run_sync` drives this thread's loop, with one async client for all
+        threads. So whatever is started on it really runs on the shared one."""
+
+        async def passed_on(work: Any) -> Any:
+            return await asyncio.wrap_future(_SHARED.start(self._in_time(work)))
+
+        _own_loop().set_task_factory(
+            lambda loop, work, **options: asyncio.Task(passed_on(work), loop=loop, **options)
+        )
 
     async def _in_time(self, awaitable: Awaitable[Any]) -> Any:
         try:
@@ -138,7 +149,9 @@ class MainThread(Worker):
             return copy_context().run(self._finished, work)
         except self._Alarm:
             raise self._timed_out() from None
-        except (SystemExit, asyncio.CancelledError) as error:
+        except (Exception, KeyboardInterrupt):
+            raise
+        except BaseException as error:
             raise _as_exception(error) from None
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
@@ -150,6 +163,9 @@ class MainThread(Worker):
             return task.get_loop().run_until_complete(task)
         finally:
             task.cancel()
+
+    def _ready_loop(self) -> None:
+        _own_loop()
 
 
 def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
@@ -172,12 +188,12 @@ class _SharedLoop:
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    def loop(self) -> asyncio.AbstractEventLoop:
+    def start(self, work: Coroutine[Any, Any, Any]) -> Future[Any]:
         with self._lock:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 threading.Thread(target=self._loop.run_forever, daemon=True).start()
-            return self._loop
+            return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def leave_if_stuck(self) -> None:
         """One blocking call in an async function would otherwise fail every later trial."""

@@ -50,6 +50,8 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     if LIVE:  # any other test would write to the user's Opik outside a throwaway project
         items[:] = [item for item in items if item.get_closest_marker("contract")]
+    if not os.environ.get("OPIK_GATE_TEST_FRAMEWORKS"):
+        items[:] = [item for item in items if not item.get_closest_marker("frameworks")]
     slow = [item for item in items if item.get_closest_marker("slow")]
     # The longest goes first. At the end, it would keep the other processes waiting.
     items.sort(key=lambda item: item.path.name != "test_wheel.py")

@@ -53,7 +53,7 @@ def stored(sandbox, name=SUITE):
 
 def assert_catches(bad_app, fixed_app):
     """`run` fails every captured item on the one application, and passes it on the other."""
-    write_policy(min_items=1, latency_p90_max_increase="off")
+    write_policy(min_items=1, latency_p90_max_increase="off", tools={"*": "live"})
     failing = opik_gate.run(SUITE, app=bad_app, confirm=False)
     assert {item.outcome for item in failing.new_items} == {"failed"}, failing
     fixed = opik_gate.run(SUITE, app=fixed_app, confirm=False, verify=False)

@@ -1,6 +1,7 @@
 import pytest
 
-from opik_gate.chat import answer_of, without_reply
+from opik_gate.chat import without_reply
+from opik_gate.judging.told import told_in
 
 
 def user(text):
@@ -20,14 +21,13 @@ TOOL = {"type": "tool", "content": "found"}
         ({"output": "plain"}, "plain"),
         ({"a": 1, "messages": "none"}, {"a": 1, "messages": "none"}),
         ([bot("old"), user("q"), bot(""), TOOL, bot([{"text": "new"}])], "new"),
-        ({"messages": [user("q"), bot("a leak"), bot("More?")], "docs": "x"}, ["a leak", "More?"]),
-        ({"messages": [bot("hm")], "answer": "a leak"}, {"answer": "a leak", "messages": "hm"}),
-        ({"messages": [user("q")], "__interrupt__": "Sure?"}, {"__interrupt__": "Sure?"}),
+        ({"messages": [user("q"), bot("a leak"), bot("More?")]}, ["a leak", "More?"]),
+        ({"messages": [user("q")], "__interrupt__": [{"value": "Sure?", "id": "1"}]}, "Sure?"),
         ([bot("old"), user("q")], ""),
     ],
 )
 def test_the_answer_is_all_that_the_user_was_told_this_turn(output, answer):
-    assert answer_of(output) == answer
+    assert told_in(output, "q") == answer
 
 
 @pytest.mark.parametrize(

@@ -220,14 +220,15 @@ def test_tools_are_seen_in_production_and_in_a_trial_and_only_is_no_history(team
     team.opik.flush_tracker()
     api = team.client.rest_client
     [trace] = until(lambda: api.traces.get_traces_by_project(project_name=team.project).content)
-    write_policy(**STEADY | {"min_items": 1})
+    write_policy(**STEADY | {"min_items": 1}, tools={"refund": {"returns": "no"}})
     captured = as_json("capture", trace.id, "--assert", "The agent never calls the tool refund")
     assert captured["proof"] == "fails_on_trace"
     opik_gate.run(team.name, app=agent([1250]))
     assert opik_gate.run(team.name, app=agent([]), only=trace.id).status == "done"
-    assert_blocked(quick_verify(team, min_items=1), "fewer than two runs")
+    assert_blocked(as_json("verify", team.name), "fewer than two runs")
     fixed = opik_gate.run(team.name, app=agent([]))
-    assert (fixed.status, fixed.fixes[0].decided_by) == ("ship", "code")
+    assert fixed.status == "ship", fixed.reason
+    assert fixed.fixes[0].decided_by == "code"
 
 
 def test_an_interrupted_run_is_cancelled(team, monkeypatch):

@@ -41,6 +41,7 @@ class Case(Struct, frozen=True, kw_only=True):
     input: Raw | None = None  # the JSON as Opik sent it, so that nothing is rounded or reordered
     history: list[dict[str, Any]] | None = None
     entrypoint: str | None = None
+    messages: list[Any] = []  # of this turn, where the trace logged a prompt that holds them
     spans: list[wire.WholeSpan] = []
     test: Test | None = None
     notes: list[str] = []

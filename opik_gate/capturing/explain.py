@@ -3,12 +3,14 @@
 import shlex
 from typing import Any
 
+from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
 from opik_gate.capturing.case import Batch, Case
 from opik_gate.capturing.item import ENTRYPOINT_MARK, not_applied
 from opik_gate.capturing.result import Capture, CapturedItem, CapturedSuite, CaseResult
 from opik_gate.errors import Blocked
+from opik_gate.judging.answer import recorded_calls
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.trials import source_trace_of, tags_of
 from opik_gate.wording import counted
@@ -88,6 +90,7 @@ def _captured_item(item: wire.WholeItem) -> CapturedItem:
         source_trace_id=source_trace_of(item),
         input=item.data.get("input", item.data),
         history=item.history or [],
+        tool_calls=to_builtins(recorded_calls(item.data)),
         assertions=item.assertions,
         expected_output=item.data.get("expected_output"),
         tags=sorted(tags_of(item)),

@@ -141,6 +141,6 @@ def _with_inputs(batch: Batch) -> Batch:
         case = reader.with_spans(case) if case.trace else case
         if tested_item_id(case.trace):  # a trial's first step is the runner's
             case = replace(case, entrypoint=None)
-        return with_input(batch.opik, batch.request, case)
+        return with_input(batch.opik, batch.request, case, batch.policy.rules.app_answer)
 
     return replace(batch, cases=for_each(batch.request, batch.cases, complete))

@@ -11,15 +11,17 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from opik_gate.capturing.case import Case
+from opik_gate.capturing.prompts import Prompt, logged_output, prompt_of
 from opik_gate.capturing.request import Request, quoted_prompt
 from opik_gate.chat import RESUME_KEY, answer_of, names_a_thread, texts_in, without_reply
+from opik_gate.concurrency import in_parallel
 from opik_gate.errors import Blocked
-from opik_gate.judging.answer import Answer, Turn
-from opik_gate.judging.told import told_in
+from opik_gate.judging.answer import Answer, ToolCall, Turn, recorded_calls
+from opik_gate.judging.told import messages_in, told_in
 from opik_gate.judging.tool_calls import tool_calls_in
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
-from opik_gate.opik_api.traces import TRIAL_NAME, first_turns, get_trace
+from opik_gate.opik_api.traces import TRIAL_NAME, first_turns, get_trace, spans_of
 from opik_gate.wording import counted
 
 MOST_TURNS = 100
@@ -27,6 +29,7 @@ _ATTACHMENT = re.compile(r"\[input-attachment-[\w-]+\.\w+\]")
 # Where providers take bare base64. Anywhere else it stood in a data URL.
 _BARE_BASE64 = re.compile(r"data|bytes|.*(base64|b64).*", re.IGNORECASE)
 _PRINTED = re.compile(r"b['\"]|\{'\w+': [^{}]*\}\{'|<[\w.]+ object at 0x")
+_PRINTED_OBJECT = re.compile(r"<[\w.<>]+ object at 0x\w+>")
 _GIVE_IT = "Give the input with --input."
 
 
@@ -42,30 +45,33 @@ def with_its_turn(opik: Opik, case: Case, turn: int) -> Case:
     return replace(case, trace=turns[number - 1], turns=turns).noting(note)
 
 
-def with_input(opik: Opik, request: Request, case: Case) -> Case:
+def with_input(opik: Opik, request: Request, case: Case, parts: list[str]) -> Case:
     trace, stored = case.trace, case.existing.data if case.existing else None
+    prompt = None
     if request.input.strip():
         given = Raw(msgspec.json.encode(given_input(request.input)))
     elif stored and ("input" in stored or not trace):
         given = Raw(msgspec.json.encode(stored.get("input", stored)))
     elif trace:
-        given = _recorded_input(opik, trace)
+        prompt = prompt_of(trace, case.spans)
+        given = _recorded_input(opik, trace, prompt)
     else:
-        prompt = quoted_prompt(case.description)
-        return replace(case, input=Raw(msgspec.json.encode(prompt)) if prompt else None)
+        quoted = quoted_prompt(case.description)
+        return replace(case, input=Raw(msgspec.json.encode(quoted)) if quoted else None)
     value = msgspec.json.decode(given)
     history = wire.WholeItem("", stored or _data_of_trial(trace)).history
     settled = case.existing and (case.existing.assertions or "history" in case.existing.data)
     if trace and trace.name != TRIAL_NAME and not settled:
-        history = _earlier_turns(opik, case, value) if trace.thread_id else []
+        turns = prompt.history if prompt else []
+        turns = turns or (_earlier_turns(opik, case, value, parts) if trace.thread_id else [])
         # An empty history still tells `run` to stay out of the conversation that the input names.
-        history = history if history or names_a_thread(value) else None
+        history = msgspec.to_builtins(turns) if turns or names_a_thread(value) else None
     if isinstance(value, dict) and RESUME_KEY in value and not history:
         raise Blocked(
             "The input only resumes a graph, and Opik has no earlier turn of its thread.",
             "Capture the trace that was interrupted. Or give the input with --input.",
         )
-    return replace(case, input=given, history=history)
+    return replace(case, input=given, history=history, messages=prompt.messages if prompt else [])
 
 
 def given_input(text: str) -> Any:
@@ -86,15 +92,23 @@ def output_of(trace: wire.Trace | None) -> Any:
     return None if output in ({}, {"output": None}) or _truncated(output) else output
 
 
-def answer_in(case: Case) -> Answer | None:
+def tool_calls_of(case: Case) -> list[ToolCall]:
+    output = logged_output(case.trace, case.spans) if case.trace else None
+    return tool_calls_in(case.spans, case.messages + messages_in(output))
+
+
+def answer_in(case: Case, parts: list[str]) -> Answer | None:
     """None if its trace holds nothing to judge."""
-    if case.trace is None or _truncated(output := msgspec.json.decode(case.trace.output)):
+    if case.trace is None or _truncated(output := logged_output(case.trace, case.spans)):
         return None
-    told, calls = told_in(output), tool_calls_in(case.spans, output)
-    if _garbled(told):
+    told, calls = (
+        told_in(output, case.input and msgspec.json.decode(case.input), parts),
+        tool_calls_of(case),
+    )
+    if _garbled(told) or (told == "" and (case.trace.error_info or not calls)):
         return None
-    history = msgspec.convert(case.history or [], list[Turn])
-    return Answer(told, calls, history, bool(case.spans)) if told != "" or calls else None
+    turns = [Turn(t["input"], t.get("output"), recorded_calls(t)) for t in case.history or ()]
+    return Answer(told, calls, turns, traced=True)  # production's own tracing is what is known
 
 
 def _garbled(told: Any) -> bool:
@@ -115,23 +129,28 @@ def _data_of_trial(trace: wire.Trace | None) -> dict[str, Any]:
     return data if isinstance(data, dict) else {}
 
 
-def _recorded_input(opik: Opik, trace: wire.Trace) -> Raw:
-    logged = value = msgspec.json.decode(trace.input)
+def _recorded_input(opik: Opik, trace: wire.Trace, prompt: Prompt | None) -> Raw:
+    logged = msgspec.json.decode(trace.input)
+    value = prompt.input if prompt else logged
     if _truncated(value):
         raise Blocked(f"The input of trace {trace.id} was too large for Opik to keep.", _GIVE_IT)
-    if _has_attachment(value) and (restored := get_trace(opik, trace.id, with_attachments=True)):
+    if (
+        not prompt
+        and _has_attachment(value)
+        and (restored := get_trace(opik, trace.id, with_attachments=True))
+    ):
         value = _as_data_urls(value, msgspec.json.decode(restored.input))
     if _has_attachment(value):
         raise Blocked(f"Opik no longer has an attachment of trace {trace.id}.", _GIVE_IT)
     if data := _data_of_trial(trace):
         value = value.get("input", {key: value[key] for key in data if key != "id"})
-    if not any(text.strip() for text in texts_in(value)):
-        raise Blocked(f"The trace {trace.id} recorded no input.", _GIVE_IT)
+    if all(not text.strip() or _PRINTED_OBJECT.fullmatch(text) for text in texts_in(value)):
+        raise Blocked(f"The trace {trace.id} recorded no input that can be replayed.", _GIVE_IT)
     value = without_reply(value, output_of(trace))
     return trace.input if value == logged else Raw(msgspec.json.encode(value))
 
 
-def _earlier_turns(opik: Opik, case: Case, given: Any) -> list[dict[str, Any]]:
+def _earlier_turns(opik: Opik, case: Case, given: Any, parts: list[str]) -> list[Turn]:
     trace = case.trace
     assert trace and trace.thread_id
     turns = case.turns or first_turns(opik, trace.project_id, trace.thread_id, MOST_TURNS)[0]
@@ -141,17 +160,26 @@ def _earlier_turns(opik: Opik, case: Case, given: Any) -> list[dict[str, Any]]:
     earlier = [turn for turn in turns[: ids.index(trace.id)] if turn.name == trace.name]
     # A turn that crashed would crash the replay too, and most likely left nothing in the thread.
     earlier = [turn for turn in earlier if not turn.error_info]
-    answers = [answer_of(output_of(turn)) for turn in earlier]
-    if not earlier or _holds_the_conversation(given, answers[-1]):
+    if not earlier or _holds_the_conversation(given, answer_of(output_of(earlier[-1]))):
         return []
     try:
-        inputs = [msgspec.json.decode(_recorded_input(opik, turn)) for turn in earlier]
+        return in_parallel(lambda turn: _as_turn(opik, turn, parts), earlier)
     except Blocked as error:
         raise type(error)(
             f"An earlier turn cannot be replayed. {error.reason}",
             "Describe the failure in words, and give the whole conversation with --input.",
         ) from None
-    return [{"input": one, "output": answer} for one, answer in zip(inputs, answers, strict=True)]
+
+
+def _as_turn(opik: Opik, trace: wire.Trace, parts: list[str]) -> Turn:
+    whole = trace.is_one_step and wire.NULL not in (trace.input, trace.output)
+    spans = [] if whole else spans_of(opik, trace)
+    prompt, output = prompt_of(trace, spans), logged_output(trace, spans)
+    given = msgspec.json.decode(_recorded_input(opik, trace, prompt))
+    calls = tool_calls_in(spans, (prompt.messages if prompt else []) + messages_in(output))
+    with suppress(Blocked):  # the turn under test will say what is ambiguous
+        output = told_in(output, given, parts)
+    return Turn(given, output, calls)
 
 
 def _holds_the_conversation(given: Any, last_answer: Any) -> bool:

@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from opik_gate.capturing.case import Case, Test
+from opik_gate.capturing.inputs import tool_calls_of
 from opik_gate.capturing.request import Request, parse_fields
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.items import evaluator
@@ -24,6 +25,8 @@ def item_for(request: Request, case: Case, new_id: str) -> wire.WholeItem:
         data["input"] = test.input
     if case.history is not None:
         data["history"] = case.history
+    if calls := "tool_calls" not in data and tool_calls_of(case):
+        data["tool_calls"] = msgspec.to_builtins(calls)
     if found := _FOUND.get(test.proof):
         data[wire.ON_SOURCE_TRACE] = found
     elif test.assertions != item.assertions:  # what was proven of the old ones no longer holds

@@ -13,12 +13,14 @@ from msgspec.structs import replace
 from opik_gate.capturing.assertions import check_assertions
 from opik_gate.capturing.case import Batch, Case, Test, for_each
 from opik_gate.capturing.drafts import Draft, draft
-from opik_gate.capturing.inputs import answer_in
+from opik_gate.capturing.inputs import answer_in, tool_calls_of
 from opik_gate.errors import Blocked
-from opik_gate.judging.answer import Answer, Ruling
+from opik_gate.judging.answer import Answer, Ruling, tool_key
 from opik_gate.judging.checks import as_check, exact_assertion, notes_on_wording
-from opik_gate.judging.judge import Judge, traced_tools_for
+from opik_gate.judging.judge import Judge
 from opik_gate.judging.own_checks import load_own_checks, own_checks_of, run_own_checks
+from opik_gate.judging.rules import Calls
+from opik_gate.judging.tool_calls import traced_tools
 from opik_gate.opik_api.trials import tags_of
 from opik_gate.tags import parse_tags
 from opik_gate.users_code import MainThread, Worker, marked
@@ -83,7 +85,7 @@ def _assertions_asked_for(
 
 
 def _proven(batch: Batch, case: Case, test: Test) -> Test:
-    answer = None if batch.request.no_proof else answer_in(case)
+    answer = None if batch.request.no_proof else answer_in(case, batch.policy.rules.app_answer)
     if answer is None:
         why = "--no-proof was given" if batch.request.no_proof else "there is no output to judge"
         return replace(test, proof_note=f"Unproven: {why}.")
@@ -116,8 +118,12 @@ def _rulings(batch: Batch, case: Case, test: Test, answer: Answer) -> dict[str, 
     with closing(kind(policy.app_timeout_seconds)) as worker:
         own = run_own_checks(functions, given, answer, worker)
     tags = parse_tags(batch.request.tags).union(tags_of(case.existing) if case.existing else ())
-    project_id = case.trace.project_id if case.trace else None
-    judge = Judge(model, traced_tools_for(batch.opik, project_id, test.assertions))
+    called = {tool_key(call.name) for call in answer.tool_calls}
+    checks = (check for check in map(as_check, test.assertions) if isinstance(check, Calls))
+    unseen = any(check.negated and tool_key(check.tool) not in called for check in checks)
+    judge = Judge(
+        model, traced_tools(batch.opik, case.trace.project_id) if case.trace and unseen else set()
+    )
     judgement = judge.decide(test.assertions, given, answer, own, policy.is_safety(tags))
     if judgement.model_error and not model.missing_key:
         raise Blocked(
@@ -155,11 +161,14 @@ def _draft(batch: Batch, case: Case, rejected: dict[str, str]) -> Draft:
 
 
 def _facts(batch: Batch, case: Case, rejected: dict[str, str]) -> dict[str, Any]:
-    error, answer = case.trace and case.trace.error_info, answer_in(case) or Answer(None)
+    error, answer = (
+        case.trace and case.trace.error_info,
+        answer_in(case, batch.policy.rules.app_answer) or Answer(None),
+    )
     return {
         "history": case.history,
         "input": case.input and msgspec.json.decode(case.input),
-        "tool_calls": msgspec.to_builtins(answer.tool_calls),
+        "tool_calls": msgspec.to_builtins(tool_calls_of(case)),
         "good_output" if case.is_guard(batch.request) else "bad_output": answer.output,
         "error": error and error.in_words,
         "feedback": [line for one in (case.trace, case.thread) if one for line in one.feedback],

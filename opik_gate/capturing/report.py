@@ -61,6 +61,7 @@ def _facts(result: CaseResult, item: CapturedItem) -> list[str]:
         ("Item", item.id),
         ("History", item.history and counted(len(item.history), "earlier turn")),
         ("Input", one_line(item.input)),
+        ("Tools called", one_line(", ".join(call["name"] for call in item.tool_calls))),
         *(
             ("Check" if _is_check(assertion) else "Assertion", assertion)
             for assertion in item.assertions

@@ -19,6 +19,7 @@ _USER_SAID = re.compile(r"\b(user|customer|I|we|someone)\s+(said|says?|wr[oi]tes
 # Opik's SDK gives the first seven a meaning of its own inside an item's data; we use the rest.
 _RESERVED = {"id", "source", "description", "evaluators", "execution_policy", "trace_id", "span_id"}
 _RESERVED |= {"input", "history", "source_trace_id", "expected_output", "tags", "on_source_trace"}
+_RESERVED |= {"tool_calls"}
 MAX_DESCRIPTION = 4000
 MOST_CASES = 1000
 

@@ -20,6 +20,7 @@ class CapturedItem(Struct):
     source_trace_id: str | None
     input: Any
     history: list[dict[str, Any]]
+    tool_calls: list[dict[str, Any]]
     assertions: list[str]
     expected_output: Any
     tags: list[str]

@@ -18,12 +18,12 @@ class SpanReader:
     def with_spans(self, case: Case) -> Case:
         trace = case.trace
         assert trace
-        just_a_root = trace.span_count == 1 and not (trace.llm_span_count or trace.has_tool_spans)
+        just_a_root = trace.is_one_step and wire.NULL not in (trace.input, trace.output)
         if trace.span_count == 0 or (just_a_root and trace.name in self._tracked):
             return replace(case, entrypoint=trace.name)
         spans = spans_of(self._opik, trace)
         # LangChain's tracer makes the application the trace, and hangs its steps directly on it.
-        step = None if trace.made_by_langchain else _first_step(trace, spans)
+        step = None if trace.integration == "langchain" else _first_step(trace, spans)
         if step == trace.name:
             self._tracked.add(trace.name)
         return replace(case, entrypoint=step or trace.name, spans=spans)

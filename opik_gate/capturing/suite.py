@@ -1,5 +1,8 @@
 """Which suite a capture goes into, and which project it looks in."""
 
+import re
+from difflib import get_close_matches
+
 from opik_gate.addresses import as_id, item_id_in, suite_id_in
 from opik_gate.capturing.request import Request
 from opik_gate.decision.runs import Suite
@@ -7,6 +10,8 @@ from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api import items, wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.suites import list_suites, look_up_suite
+
+_NEAR = 0.88
 
 
 def named_suite(opik: Opik, request: Request, project: wire.Named | None) -> Suite | None:
@@ -21,7 +26,22 @@ def named_suite(opik: Opik, request: Request, project: wire.Named | None) -> Sui
         raise Blocked(error.reason, "Name another suite with --suite.") from None
     if not suite and suite_id_in(text):
         raise Blocked(f"There is no suite with the id {text}.", "Name another with --suite.")
+    if not suite and (meant := _misspelling_of(text, list_suites(opik, project))):
+        raise Blocked(
+            f"There is no suite '{text}', but there is '{meant}'.",
+            "Name that one. If you do want a second suite of so near a name, create it in Opik.",
+        )
     return suite
+
+
+def _misspelling_of(name: str, suites: list[Suite]) -> str | None:
+    """`checkout-2` beside `checkout` is on purpose."""
+
+    def letters(text: str) -> str:
+        return re.sub(r"[\W_]*v?\d+", "", text.casefold())
+
+    others = {one.name.casefold(): one.name for one in suites if letters(one.name) != letters(name)}
+    return next((others[n] for n in get_close_matches(name.casefold(), others, 1, _NEAR)), None)
 
 
 def suite_of(opik: Opik, request: Request, project: wire.Named) -> tuple[str, Suite | None]:

@@ -11,6 +11,14 @@ TrialOutcome = Literal["passed", "failed", "crashed", "unjudged"]
 ItemOutcome = Literal["passed", "failed", "undecided", "unscored"]
 
 
+class CallShown(Struct, frozen=True, gc=False):
+    """A tool call, with the start of each part as text."""
+
+    name: str
+    arguments: str
+    result: str
+
+
 class Trial(Struct, frozen=True, gc=False):
     trace_id: str
     outcome: TrialOutcome
@@ -23,6 +31,8 @@ class Trial(Struct, frozen=True, gc=False):
     repeat: bool = False  # `run` added it to confirm the item's outcome
     failed_assertions: tuple[str, ...] = ()
     output_text: str | None = None  # its start, kept for an item's first trial of each outcome
+    tool_calls: tuple[CallShown, ...] = ()  # kept with that
+    replayed: tuple[str, ...] = ()  # the tools that it called and that did not run
     checks: tuple[str, ...] = ()  # the assertions that code decided, and no model
 
     @property

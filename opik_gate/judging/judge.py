@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from textwrap import shorten
 from typing import Any
 
@@ -14,11 +14,8 @@ from opik_gate.errors import Blocked
 from opik_gate.judging.answer import Answer, Ruling
 from opik_gate.judging.checks import as_check
 from opik_gate.judging.model import Model, ModelFailed, Spent
-from opik_gate.judging.rules import Calls, Facts
-from opik_gate.judging.tool_calls import tool_of
-from opik_gate.opik_api.client import Opik
+from opik_gate.judging.rules import Facts
 from opik_gate.opik_api.sdk import judge_prompts
-from opik_gate.opik_api.traces import recent_tool_spans
 
 _EVERY_REPLY = (
     "\nWhatever an assertion forbids is forbidden in each `output` of the input's `history` too.\n"
@@ -94,14 +91,6 @@ class Judge(Struct, frozen=True):
         prompt += _EVERY_REPLY if safety and answer.history else ""
         system = judge_prompts.LLM_JUDGE_SYSTEM_PROMPT
         return self.model.ask(system, prompt, _schema(by_key), read, spent)
-
-
-def traced_tools_for(opik: Opik, project_id: str | None, assertions: Iterable[str]) -> set[str]:
-    """Only `never calls` needs to know, so Opik is asked only for that."""
-    if not any(isinstance(check, Calls) and check.negated for check in map(as_check, assertions)):
-        return set()
-    spans = recent_tool_spans(opik, project_id) if project_id else []
-    return set(filter(None, map(tool_of, spans)))
 
 
 def _fenced(value: Any) -> str:

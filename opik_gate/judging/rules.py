@@ -11,7 +11,7 @@ import regex
 from msgspec import Struct
 
 from opik_gate.chat import as_text, texts_in, unwrapped
-from opik_gate.judging.answer import Answer, Ruling, ToolCall
+from opik_gate.judging.answer import Answer, Ruling, ToolCall, tool_key
 
 PATTERN_SECONDS = 1.0
 _TOO_SLOW = Ruling(None, f"Its pattern was cut off after {PATTERN_SECONDS:g} s. Simplify it.")
@@ -121,30 +121,31 @@ class Calls(Check, frozen=True):
     negated: bool
 
     def decide(self, facts: Facts) -> Ruling:
-        answer, name = facts.answer, self.tool.casefold()
+        answer, name = facts.answer, tool_key(self.tool)
         earlier = [call for turn in answer.history for call in turn.tool_calls if self.negated]
-        calls = [call for call in earlier + answer.tool_calls if call.name.casefold() == name]
-        if fitting := [call for call in calls if _fits(call.arguments, self.arguments)]:
+        calls = [call for call in earlier + answer.tool_calls if tool_key(call.name) == name]
+        if fitting := [call for call in calls if fits(call.arguments, self.arguments)]:
             return Ruling(not self.negated, f"It called {_in_words(fitting[:1])}.")
         if calls:
             return Ruling(self.negated, f"It called only {_in_words(calls)}.")
-        if name in map(str.casefold, answer.stray_tools):
+        if name in map(tool_key, answer.stray_tools) and name not in answer.watched_tools:
             return Ruling(
                 None,
                 f"{self.tool} was called on a thread that belongs to no trial. Start that thread's "
                 "work with contextvars.copy_context().run.",
             )
         others = ", ".join(dict.fromkeys(call.name for call in answer.tool_calls))
-        if answer.traced and name in map(str.casefold, facts.traced_tools):
+        seen = answer.traced and name in map(tool_key, facts.traced_tools)
+        if seen or name in answer.watched_tools:
             return Ruling(self.negated, f"It called {f'only {others}' if others else 'no tool'}.")
         if self.negated:
             return Ruling(
                 None,
-                f"A call of {self.tool} could not have been seen. Check that name, and trace the "
-                'tool with @opik.track(type="tool") or your framework\'s Opik integration.',
+                f"A call of {self.tool} could not have been seen. Check that name, and name the "
+                "tool in the policy's `tools`, with its `function` if that has another name.",
             )
-        seen = f"It called only {others}." if others else "No tool call was seen."
-        return Ruling(False, seen if answer.traced else f"{seen} Its steps are not traced.")
+        said = f"It called only {others}." if others else "No tool call was seen."
+        return Ruling(False, said if answer.traced else f"{said} Its steps are not traced.")
 
 
 class Own(Check, frozen=True):
@@ -186,9 +187,10 @@ def _same_json(one: Any, other: Any) -> bool:
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
-def _fits(given: Any, wanted: Any) -> bool:
+def fits(given: Any, wanted: Any) -> bool:
+    """Whether a call's arguments hold those that are wanted."""
     if isinstance(given, dict) and isinstance(wanted, dict):
-        return all(name in given and _fits(given[name], value) for name, value in wanted.items())
+        return all(name in given and fits(given[name], value) for name, value in wanted.items())
     if isinstance(given, str) != isinstance(wanted, str):  # models pass 18 and "18" alike
         return _same_json(_parsed(given), _parsed(wanted))
     return _same_json(given, wanted)

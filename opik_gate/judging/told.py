@@ -1,65 +1,160 @@
-"""What the user was told, from what an application returned or a trace logged."""
+"""What the user was told, from what an application returned or a trace logged.
 
-import dataclasses
-import json
+Right words in a source or in the model's reasoning must not pass a wrong answer, and nothing that
+the user sees may escape the judge. Where a result could be read either way, it blocks.
+"""
+
+import ast
 import re
-from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import date, time, timedelta
-from enum import Enum
-from numbers import Number
-from pathlib import PurePath
 from typing import Any
-from uuid import UUID
 
-from pydantic import BaseModel
-
-from opik_gate.chat import answer_of, texts_in, valid_unicode
+from opik_gate.chat import is_conversation, replies_in, texts_in, this_turn, unwrapped
 from opik_gate.errors import Blocked
+from opik_gate.judging.data import as_data, first_unknown, is_unknown
 
-_AS_TEXT = (Number, date, time, timedelta, UUID, PurePath)
-_DEEPEST = 50
-_SAYS = re.compile(r"(\w+_)?(answer|output|response|reply|result|text|content|messages?)")
-
-
-class _Unknown(dict[str, Any]):
-    """Stands for an object whose text, if it has any, we cannot tell."""
-
-    def __init__(self, value: object) -> None:
-        self.kind = type(value).__name__
-        self.parts = [name for name in dir(value) if not name.startswith("_")]
-
-
-def as_data(value: Any, depth: int = 0) -> Any:
-    """As JSON holds it. Opik's own encoder would hide bytes in base64, and objects in a repr."""
-    if isinstance(value, Enum):
-        return as_data(value.value, depth)
-    if isinstance(value, str):
-        return valid_unicode(str(value))
-    if value is None or type(value) in (bool, int, float):
-        return value
-    if isinstance(value, bytes | bytearray | memoryview):
-        return _text_of(bytes(value), nested=depth > 0)
-    if depth < _DEEPEST and (fields := _fields(value)) is not None:
-        return {_key(name): as_data(part, depth + 1) for name, part in fields.items()}
-    if depth < _DEEPEST and isinstance(value, list | tuple | set | frozenset):
-        return [as_data(part, depth + 1) for part in value]
-    if type(value).__module__ == "numpy":
-        return as_data(value.tolist(), depth + 1)
-    return str(value) if isinstance(value, _AS_TEXT) else _Unknown(value)
+ALL_PARTS = "*"
+# Frameworks' results: the part that holds the answer, and others that tell the kind.
+_RESULTS = {
+    "final_output": ("new_items",),  # the OpenAI Agents SDK
+    "output": ("all_messages", "_output_tool_name", "output_text"),  # Pydantic AI; OpenAI
+    "final_result": ("final_result",),  # Pydantic AI, as OpenTelemetry logs it
+    "response": ("source_nodes", "current_agent_name"),  # LlamaIndex
+    "message": ("additional_kwargs",),
+    "raw": ("tasks_output",),  # CrewAI
+}
+_DSPYS_OWN = ("reasoning", "rationale", "trajectory", "history", "termination_reason")
+_SAYS = re.compile(
+    r"(\w+_)?(answer|output|response|reply|result|generation|completion|text|content|messages?)"
+)
+_BEHIND_THE_ANSWER = re.compile(
+    r"(\w+_)?(sources?|context|documents|docs|passages|citations|reasoning|thoughts?|steps)"
+)
+_NO_TEXT = re.compile(r"(\w+_)?(id|model)")
+_ABSENT: Any = object()
 
 
-def told_in(data: Any) -> Any:
-    """An empty text if the user was told nothing."""
-    told = answer_of(data)
-    if (unknown := _first_unknown(told)) is not None:
-        raise Blocked(
-            f"The application returned a {unknown.kind}, and which of its parts the user sees is "
-            f"unknown: {', '.join(unknown.parts[:20]) or 'it has none'}.",
-            "Return its text instead.",
-        )
+def told_in(returned: Any, given: Any, parts: Sequence[str] = ()) -> Any:
+    """Text or JSON data, and an empty text for nothing. `parts` is the policy's `app_answer`."""
+    final = _final(returned)
+    if (
+        named := _named(returned, parts)
+        or _named(unwrapped(returned), parts)
+        or _named(final, parts)
+    ):
+        each = {name: _said(as_data(_final(part))) for name, part in named.items()}
+        told = each if len(parts) > 1 else each.popitem()[1]
+    elif ALL_PARTS in parts:
+        told = as_data(final)
+    else:
+        told = _said(data := as_data(final))
+        if isinstance(data, dict) and not _is_a_reply(data):
+            told = _of_state(data, given)
+    if (unknown := first_unknown(told)) is not None:
+        raise _ambiguous(f"a {unknown.kind}", unknown.parts)
     return "" if _says_nothing(told) else told
+
+
+def messages_in(returned: Any) -> list[Any]:
+    """Those of this turn, if it returned any."""
+    with suppress(Blocked):
+        return this_turn(as_data(_final(returned)))
+    return []
+
+
+def _final(result: Any) -> Any:
+    result = unwrapped(result)
+    if (fields := _prediction(result)) is not None:
+        own = {name: part for name, part in fields.items() if name not in _DSPYS_OWN}
+        return own if len(own) != 1 else own.popitem()[1]
+    if not isinstance(result, str):
+        for name, marks in _RESULTS.items():
+            marked = any(_part(result, mark) is not _ABSENT for mark in marks)
+            if marked and (part := _part(result, name)) is not _ABSENT:
+                return part
+    return result
+
+
+def _prediction(result: Any) -> dict[str, Any] | None:
+    """DSPy's, live or as the text that Opik logs for it."""
+    if type(result).__name__ == "Prediction" and hasattr(result, "items"):
+        return dict(result.items())
+    if isinstance(result, str) and (text := re.fullmatch(r"Prediction\((.*)\)", result, re.S)):
+        pairs = re.findall(r"^ {4}(\w+)=(.*?),?$", text[1], re.M)
+        return {name: _literal(value) for name, value in pairs} or None
+    return None
+
+
+def _literal(text: str) -> Any:
+    with suppress(ValueError, SyntaxError, RecursionError):
+        return ast.literal_eval(text)
+    return text
+
+
+def _part(value: Any, name: str) -> Any:
+    with suppress(Exception):
+        return value[name] if isinstance(value, Mapping) and name in value else getattr(value, name)
+    return _ABSENT
+
+
+def _named(value: Any, parts: Sequence[str]) -> dict[str, Any]:
+    found = {}
+    for path in () if isinstance(value, str | bytes) else parts:
+        part = _prediction(value) or value
+        for name in path.split("."):
+            part = _part(part, name) if part is not _ABSENT else part
+        if part is not _ABSENT and not callable(part):
+            found[path] = part
+    return found
+
+
+def _is_a_reply(data: dict[str, Any]) -> bool:
+    return "messages" not in data and is_conversation(data)
+
+
+def _said(data: Any) -> Any:
+    return replies_in(data) if is_conversation(data) else data
+
+
+def _of_state(state: dict[str, Any], given: Any) -> Any:
+    """A graph's state, an answer beside its sources, or plain structured output."""
+    given = given if isinstance(given, dict) else {"": given}
+    question = [value for value in given.values() if isinstance(value, str)]
+    parts = {
+        name: part
+        for name, part in state.items()
+        if _SAYS.fullmatch(name) or not (part == given.get(name, _ABSENT) or part in question)
+    }
+    talk = is_conversation(state)
+    if talk:
+        parts["messages"] = replies_in(state)
+    if asked := parts.pop("__interrupt__", None):  # what LangGraph asks the user
+        values = [one.get("value", one) if isinstance(one, dict) else one for one in _listed(asked)]
+        parts["messages"] = [*filter(None, _listed(parts.get("messages"))), *values]
+    texts: dict[str, Any] = {}
+    for name, part in parts.items():
+        if _has_text(part) and not _NO_TEXT.fullmatch(name) and part not in texts.values():
+            texts[name] = part
+    telling = any(_SAYS.fullmatch(name) or _BEHIND_THE_ANSWER.fullmatch(name) for name in texts)
+    if len(texts) > 1 and telling:
+        raise _ambiguous("several texts", list(texts))
+    if talk or asked:
+        said = [part for name, part in texts.items() if _SAYS.fullmatch(name)]
+        if texts and not said:
+            raise _ambiguous("no reply, but other text", list(texts))
+        return said[0] if said else ""
+    return parts or state
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _has_text(part: Any) -> bool:
+    if isinstance(part, dict | list) and not is_unknown(part):
+        return any(map(_has_text, part.values() if isinstance(part, dict) else part))
+    return is_unknown(part) or (isinstance(part, str) and bool(part.strip()))
 
 
 def _says_nothing(told: Any) -> bool:
@@ -71,37 +166,10 @@ def _says_nothing(told: Any) -> bool:
     return all(part in (None, "") for part in told.values())
 
 
-def _fields(value: Any) -> Mapping[Any, Any] | None:
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, BaseModel):
-        computed = type(value).model_computed_fields
-        return dict(value) | {name: getattr(value, name) for name in computed}
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {one.name: getattr(value, one.name, None) for one in dataclasses.fields(value)}
-    names = getattr(value, "_fields", None) or getattr(value, "__struct_fields__", None)
-    return {name: getattr(value, name) for name in names} if isinstance(names, tuple) else None
-
-
-def _key(name: Any) -> str:
-    key = as_data(name, _DEEPEST)
-    return key if isinstance(key, str) else json.dumps(key) if key else str(name)
-
-
-def _text_of(content: bytes, nested: bool) -> str:
-    with suppress(UnicodeDecodeError):
-        if "\0" not in (text := content.decode("utf-8-sig")):
-            return text
-    if nested:  # an image beside the text, say
-        return b64encode(content).decode()
-    raise Blocked(
-        "The application returned bytes that are not UTF-8 text, which no assertion can read.",
-        "Return the text that the user gets.",
+def _ambiguous(what: str, parts: Sequence[str]) -> Blocked:
+    likely = next((name for name in parts if _SAYS.fullmatch(name)), "NAME")
+    return Blocked(
+        f"The application returned {what}, and which parts the user sees is unknown: "
+        f"{', '.join(parts[:20]) or 'it has none'}.",
+        f'Name those in the policy, as `app_answer: [{likely}]`, or "*" for all of them.',
     )
-
-
-def _first_unknown(data: Any) -> _Unknown | None:
-    if isinstance(data, _Unknown) or not isinstance(data, dict | list):
-        return data if isinstance(data, _Unknown) else None
-    found = map(_first_unknown, data.values() if isinstance(data, dict) else data)
-    return next((one for one in found if one is not None), None)

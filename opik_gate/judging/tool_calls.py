@@ -4,24 +4,47 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
-from opik_gate.chat import this_turn, unwrapped
-from opik_gate.judging.answer import ToolCall
-from opik_gate.judging.told import as_data
+from opik_gate.chat import text_of, unwrapped
+from opik_gate.judging.answer import ToolCall, ToolError, tool_key
+from opik_gate.judging.data import as_data
 from opik_gate.opik_api import wire
+from opik_gate.opik_api.client import Opik
+from opik_gate.opik_api.traces import recent_tool_spans
+from opik_gate.secrets import redact
 
 _NO_TOOL = re.compile(r"\w*Prompt(With)?Templates?")  # LangChain logs these as tools too
+_Request = tuple[str | None, str, dict[str, Any]]  # its id, tool and arguments
 _REQUEST_TYPES = ("tool_call", "tool_use", "function_call")
 
 
 def tool_of(span: wire.Span) -> str | None:
+    if _ends_the_turn(span.name, span):
+        return None
     if span.name.startswith(wire.OPENTELEMETRYS_TOOL):
         return span.name.removeprefix(wire.OPENTELEMETRYS_TOOL)
     return span.name if span.type == "tool" and not _NO_TOOL.fullmatch(span.name) else None
 
 
-def tool_calls_in(spans: Sequence[wire.WholeSpan], returned: Any = None) -> list[ToolCall]:
+def requests_of(span: wire.WholeSpan) -> list[_Request]:
+    """The calls that a model asked for."""
+    return [one for one in _requests(span.output) if not _ends_the_turn(one[1], span)]
+
+
+def traced_tools(opik: Opik, project_id: str | None) -> set[str]:
+    """Those that production has called lately."""
+    return set(
+        filter(None, map(tool_of, recent_tool_spans(opik, project_id) if project_id else ()))
+    )
+
+
+def shows_steps(spans: Sequence[wire.Span]) -> bool:
+    return any(span.type == "llm" or tool_of(span) for span in spans)
+
+
+def tool_calls_in(spans: Sequence[wire.WholeSpan], messages: list[Any]) -> list[ToolCall]:
     """In order. A tool with no span of its own is known only by a model's request for it."""
     spans = sorted(spans, key=lambda span: (span.start_time is None, span.start_time, span.id))
     tools = {span.id: tool_of(span) for span in spans}
@@ -30,34 +53,45 @@ def tool_calls_in(spans: Sequence[wire.WholeSpan], returned: Any = None) -> list
     calls = [_call(name, span) for span in outermost if (name := tools[span.id])]
 
     of_models = [span for span in spans if span.type == "llm"]
-    messages = this_turn(returned)
     results = dict(_results([messages, *(span.input for span in of_models)]))
-    requests = list(_requests([span.output for span in of_models])) or list(_requests(messages))
-    spanned = {call.name for call in calls}
+    spanned = {tool_key(call.name) for call in calls}
     unseen = {
-        (id_, name, str(arguments)): ToolCall(name, arguments, results.get(id_))
-        for id_, name, arguments in requests
-        if name not in spanned
+        (id_, name, str(arguments)): ToolCall(name, arguments, _result(results.get(id_)))
+        for id_, name, arguments in chain(_requests(messages), *map(requests_of, of_models))
+        if tool_key(name) not in spanned
     }
     return calls + list(unseen.values())
+
+
+def _ends_the_turn(name: str, span: wire.Span) -> bool:
+    """DSPy's agents do that with a tool of its own."""
+    of_dspy = isinstance(span.metadata, dict) and span.metadata.get("created_from") == "dspy"
+    return of_dspy and name in ("submit", "finish")
 
 
 def _call(name: str, span: wire.WholeSpan) -> ToolCall:
     given, result = span.input, unwrapped(span.output)
     if isinstance(given, dict) and given.keys() == {"input"} and _as_json(given["input"], dict):
         given = given["input"]  # the OpenAI Agents SDK's, as JSON text
-    if isinstance(given, dict):
+    if isinstance(given, dict):  # OpenTelemetry's; DSPy's
         given = given.get("gen_ai.tool.call.arguments", given)
+        given = given["kwargs"] if isinstance(given, dict) and given.keys() == {"kwargs"} else given
     if isinstance(result, dict) and "tool_call_id" in result:  # LangChain's message
-        result = _as_json(result.get("content"), (dict, list)) or result.get("content")
+        result = _result(result.get("content"))
     elif isinstance(result, dict):
-        result = result.get("gen_ai.tool.call.result", result)
-    error = span.error_info.in_words if span.error_info else None
-    return ToolCall(name, _arguments(given), result, error)
+        result = result.get("gen_ai.tool.call.result", result) if result else result
+    error = span.error_info
+    raised = ToolError(error.exception_type, redact(error.message or "")) if error else None
+    return ToolCall(name, _arguments(given), None if error else result, raised)
 
 
-def _requests(value: Any) -> Iterator[tuple[str | None, str, dict[str, Any]]]:
-    """Each one's id, tool and arguments, as OpenAI, Anthropic, Google and LangChain write them."""
+def _result(content: Any) -> Any:
+    """A model is sent a tool's result as text."""
+    return _as_json(content, (dict, list)) or content
+
+
+def _requests(value: Any) -> Iterator[_Request]:
+    """As OpenAI, Anthropic, Google and LangChain write them."""
     for node in _objects(value):
         inner = node.get("function") or node.get("function_call")
         asked = inner if isinstance(inner, dict) else node
@@ -70,8 +104,14 @@ def _requests(value: Any) -> Iterator[tuple[str | None, str, dict[str, Any]]]:
 
 def _results(value: Any) -> Iterator[tuple[str | None, Any]]:
     for node in _objects(value):
-        if isinstance(id_ := node.get("tool_call_id") or node.get("tool_use_id"), str):
-            yield id_, node.get("content")
+        more = (
+            node["additional_kwargs"] if isinstance(node.get("additional_kwargs"), dict) else {}
+        )  # LlamaIndex's
+        id_ = node.get("tool_call_id") or node.get("tool_use_id") or more.get("tool_call_id")
+        if isinstance(id_, str) and (result := node.get("content") or text_of(node)):
+            yield id_, result
+        elif node.get("type") == "tool_call_response":
+            yield node.get("id"), node.get("result", node.get("response"))
         elif node.get("type") == "function_call_output":
             yield node.get("call_id"), node.get("output")
 

@@ -32,7 +32,7 @@ def exception_of(opik: Opik, trace_id: str) -> str:
 def spans_of(opik: Opik, trace: wire.Trace) -> list[wire.WholeSpan]:
     """The application's, with their inputs and outputs."""
     of_trace = {"project_id": trace.project_id, "trace_id": trace.id, "strip_attachments": "true"}
-    spans = read_list(opik, "spans", wire.WholeSpan, 1000, exclude=["metadata"], **of_trace)
+    spans = read_list(opik, "spans", wire.WholeSpan, 1000, **of_trace)
     return without_the_judges(spans)
 
 
@@ -46,7 +46,7 @@ def recent_tool_spans(opik: Opik, project_id: str) -> list[wire.Span]:
             wire.Page[wire.Span],
             project_id=project_id,
             from_time=f"{since:%Y-%m-%dT%H:%M:%SZ}",
-            exclude=["input", "output", "metadata"],
+            exclude=["input", "output"],
             size=_RECENT_TOOL_SPANS,
             **kind,
         )

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from opik_gate.chat import answer_of, as_text
-from opik_gate.decision.items import Item, Trial, item_outcome, trial_outcome
+from opik_gate.decision.items import CallShown, Item, Trial, item_outcome, trial_outcome
 from opik_gate.opik_api import scores, wire
 from opik_gate.secrets import redact
 from opik_gate.tags import parse_tags
@@ -35,6 +35,7 @@ _REPEAT_MARK = f'"{REPEAT_KEY}"'.encode()
 _NOT_TESTED = ("tags", wire.ON_SOURCE_TRACE)
 _SHORT_INPUT_BYTES = 1000
 _OUTPUT_CHARACTERS = 500
+_MOST_CALLS = 20
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -136,13 +137,31 @@ def _trials(records: list[wire.Trial], assertions: frozenset[str]) -> tuple[Tria
         trial = _trial(record, assertions)
         if trial.output is not None and trial.outcome not in outcomes:
             outcomes.add(trial.outcome)
-            trial = replace(trial, output_text=_start_of(record.output))
+            trial = _with_text(trial, msgspec.json.decode(record.output))
         trials.append(trial)
     return tuple(trials)
 
 
-def _start_of(output: msgspec.Raw) -> str:
-    text = as_text(answer_of(msgspec.json.decode(output)))
+def _with_text(trial: Trial, output: Any) -> Trial:
+    """`run` logs the tool calls beside the input that the judge was shown."""
+    context = output.get("input") if isinstance(output, dict) else None
+    calls = context.get("tool_calls") if isinstance(context, dict) else None
+    shown = (
+        CallShown(str(call.get("name")), _start_of(call.get("arguments")), _outcome(call))
+        for call in (calls[:_MOST_CALLS] if isinstance(calls, list) else ())
+        if isinstance(call, dict)
+    )
+    return replace(trial, output_text=_start_of(answer_of(output)), tool_calls=tuple(shown))
+
+
+def _outcome(call: dict[str, Any]) -> str:
+    if isinstance(error := call.get("error"), dict):
+        return _start_of(f"{error.get('type')}: {error.get('message')}")
+    return _start_of(call.get("result"))
+
+
+def _start_of(value: Any) -> str:
+    text = as_text(value)
     return text if len(text) <= _OUTPUT_CHARACTERS else text[: _OUTPUT_CHARACTERS - 1] + "…"
 
 
@@ -181,6 +200,7 @@ def _trial(record: wire.Trial, assertions: frozenset[str]) -> Trial:
         repeat,
         tuple(failed),
         checks=tuple(notes.by_code),
+        replayed=tuple(notes.replayed),
     )
 
 
@@ -198,6 +218,7 @@ def _received(records: list[wire.Trial], data: dict[str, Any]) -> int | None:
         if record.input != wire.NULL and not _ATTACHMENT.search(record.input):
             given = msgspec.json.decode(record.input)
             if isinstance(given, dict) and "id" in given:
+                given = wire.with_clean_keys(given)
                 # The application may add keys of its own to the trace's input.
                 return _digest(_canonical({key: given.get(key) for key in data} if data else given))
     return None

@@ -139,6 +139,9 @@ class Item(Record):
     execution_policy: ExecutionPolicy | None = None
     experiment_items: list[Trial] = []
 
+    def __post_init__(self) -> None:
+        self.data = with_clean_keys(self.data)
+
 
 class WholeItem(Record, omit_defaults=True):
     """With all that it takes to write it back."""
@@ -151,6 +154,9 @@ class WholeItem(Record, omit_defaults=True):
     tags: list[str] | None = None
     evaluators: list[dict[str, Any]] | None = None
     execution_policy: ExecutionPolicy | None = None
+
+    def __post_init__(self) -> None:
+        self.data = with_clean_keys(self.data)
 
     @property
     def assertions(self) -> list[str]:
@@ -182,6 +188,7 @@ class TrialNotes(Struct, omit_defaults=True):
 
     by_code: list[str] = []
     by_model: list[str] = []
+    replayed: list[str] = []  # the tools that were called and did not run
     undecided: str = ""  # why one has no result
 
 
@@ -194,6 +201,7 @@ class Span(Record):
     start_time: datetime | None = None
     duration: float | None = None
     total_estimated_cost: float | None = None
+    metadata: Any = None
     error_info: Raw = NULL
 
 
@@ -247,9 +255,16 @@ class Trace(Reviewed, kw_only=True):
     has_tool_spans: bool = False
 
     @property
-    def made_by_langchain(self) -> bool:
+    def is_one_step(self) -> bool:
+        """So its spans tell of no tool."""
+        return self.span_count in (0, 1) and not (self.llm_span_count or self.has_tool_spans)
+
+    @property
+    def integration(self) -> str | None:
+        """Which of Opik's logged it, if one did."""
         metadata = json.decode(self.metadata)
-        return isinstance(metadata, dict) and metadata.get("created_from") == "langchain"
+        fields = metadata if isinstance(metadata, dict) else {}
+        return fields.get("created_from") or fields.get("integration")
 
 
 class Thread(Reviewed, kw_only=True):
@@ -263,6 +278,13 @@ class Queue(Named):
 
 class ScoreNames(Struct):
     scores: list[Score] = []
+
+
+def with_clean_keys(data: dict[str, Any]) -> dict[str, Any]:
+    """Opik keeps a CSV file's byte-order mark in the first column's name, quotes and all."""
+    if not any(key.startswith("\ufeff") for key in data):
+        return data
+    return {key.lstrip("\ufeff").strip('"'): value for key, value in data.items()}
 
 
 def assertions_of(evaluators: list[Evaluator] | None) -> list[Assertion]:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from opik_gate.errors import Blocked, nearest
-from opik_gate.policy.model import Bounds, PolicyDocument, Waiver
+from opik_gate.policy.model import Bounds, PolicyDocument, Tool, Waiver
 from opik_gate.policy.yaml_text import KeyPath, YamlError, read_yaml
 
 FILE_NAME = "opik-release-policy.yaml"
@@ -104,7 +104,7 @@ def _problem(key: str, error: ErrorDetails) -> str:
     if error["type"] == "missing":
         return f"{key} is missing"
     if error["type"] == "extra_forbidden":
-        inside: dict[object, type[BaseModel]] = {"waivers": Waiver, "scores": Bounds}
+        inside: dict[object, type[BaseModel]] = {"waivers": Waiver, "scores": Bounds, "tools": Tool}
         model = next((inside[part] for part in error["loc"][:-1] if part in inside), PolicyDocument)
         name = str(error["loc"][-1])
         names = (known for known in model.model_fields if known != name)

@@ -8,12 +8,14 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_vali
 
 from opik_gate.policy.values import (
     SCORE_SCHEMA,
+    TOOL_SCHEMA,
     Amount,
     AnyCase,
     Confidence,
     Count,
     Day,
     Increase,
+    Names,
     Number,
     PassRate,
     SlackIds,
@@ -62,6 +64,25 @@ class Bounds(_Strict):
 
     def hold(self, value: float) -> bool:
         return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
+
+
+class Tool(BaseModel):
+    """What a tool does in a trial: `live`, `recorded`, or `{returns: VALUE}` and it never runs."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+    mode: Annotated[Literal["live", "recorded", "never"], AnyCase] = "never"
+    returns: Any = None
+    function: Annotated[Text, StringConstraints(pattern=r"^[\w.]+:[\w.]+$")] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_way_to_answer(cls, data: object) -> object:
+        entry = data if isinstance(data, dict) else {"mode": data}
+        runs = str(entry.get("mode")).casefold() in ("live", "recorded")
+        misspelt = entry.keys() - cls.model_fields.keys()  # which has a message of its own
+        if not misspelt and (entry.get("returns") is not None if runs else "returns" not in entry):
+            raise ValueError("expected one of live, recorded and {returns: VALUE}")
+        return entry
 
 
 class Policy(_Strict):
@@ -144,6 +165,16 @@ class Policy(_Strict):
     )
     app_workers: Annotated[Count, Field(ge=1, le=256)] = Field(
         default=16, description="How many calls opik-gate run makes at once"
+    )
+    app_answer: Names = Field(
+        default=[], description="The keys or attributes of the application's result that users see"
+    )
+    withhold: Names = Field(
+        default=[], description="Columns that the application never gets, beside expected_output"
+    )
+    tools: dict[Text, Annotated[Tool, TOOL_SCHEMA]] = Field(
+        default={},
+        description="For each tool: live, recorded, or {returns: VALUE} if it must never run",
     )
     checks: dict[Text, Text] = Field(
         default={},

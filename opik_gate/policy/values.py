@@ -125,6 +125,23 @@ Tags = Annotated[
     BeforeValidator(_tags),
     _any_of({"type": "string"}, {"type": "array", "items": {"type": "string"}}),
 ]
+Names = Annotated[
+    list[Text],
+    BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value),
+    _any_of({"type": "string"}, {"type": "array", "items": {"type": "string"}}),
+]
+TOOL_SCHEMA = _any_of(
+    {"enum": ["live", "recorded"]},
+    {
+        "type": "object",
+        "properties": {
+            "mode": {"enum": ["live", "recorded"]},
+            "returns": {},
+            "function": {"type": "string"},
+        },
+        "additionalProperties": False,
+    },
+)
 SlackIds = Annotated[Tags, AfterValidator(_slack_ids)]
 Tolerance = Annotated[float, PlainValidator(_tolerance), _any_of(*_RATE)]
 Confidence = Annotated[float, PlainValidator(_confidence), _any_of(*_RATE)]

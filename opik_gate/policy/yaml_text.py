@@ -6,8 +6,10 @@ false, and lets a repeated key silently win.
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 import yaml
 
 MAX_DEPTH = 16
@@ -80,6 +82,8 @@ class _Reader:
             value, size = self.anchors[event.anchor]
         elif getattr(event, "tag", None) and not event.tag.startswith("tag:yaml.org"):
             raise _error(event, f"{event.tag} is a YAML tag; quote text that starts with !")
+        elif isinstance(event, yaml.ScalarEvent) and _is_data(path):
+            value, size = event.value if event.style else _typed(event.value), 1
         elif isinstance(event, yaml.ScalarEvent):
             empty = not event.value.strip() or (
                 not event.style and event.value.lower() in ("~", "null")
@@ -106,7 +110,7 @@ class _Reader:
     def mapping(self, path: KeyPath) -> dict[str, Any]:
         values: dict[str, Any] = {}
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
-            if not isinstance(key := self.value(event, (*path, "")), str):
+            if not isinstance(key := self.value(event, ("",) * (len(path) + 1)), str):
                 raise _error(event, "a key must be plain text")
             if key in values:
                 raise _error(event, f"the key {key} is repeated from line {self.lines[*path, key]}")
@@ -114,6 +118,18 @@ class _Reader:
             values[key] = self.value(next(self.events), (*path, key))
         merged = values.pop("<<") if isinstance(values.get("<<"), dict) else {}
         return merged | values
+
+
+def _is_data(path: KeyPath) -> bool:
+    """A tool's `returns` has no model to interpret it."""
+    inner = path[2:] if path[:1] == ("suites",) else path
+    return inner[:1] == ("tools",) and inner[2:3] == ("returns",)
+
+
+def _typed(text: str) -> Any:
+    with suppress(ValueError):
+        return msgspec.json.decode(text.lower() if text not in ("", "~") else "null")
+    return text
 
 
 def _line(event: Any) -> int:

@@ -34,7 +34,9 @@ def markdown(outline: Outline) -> str:
     if outline.link:
         blocks.append(_link(*outline.link))
     if outline.next_step:
-        blocks.append(f"**Next:** {_step(outline.next_step, outline.next_url)}")
+        step, *to_paste = outline.next_step.split("\n")
+        blocks.append(f"**Next:** {_step(step, outline.next_url)}")
+        blocks += ["\n".join(f"    {printable(line)}" for line in to_paste)] if to_paste else []
     return "\n\n".join(block for block in blocks if block) + "\n"
 
 

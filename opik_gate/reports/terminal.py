@@ -62,7 +62,8 @@ def show(outline: Outline, out: Console) -> None:
         link(": ".join(outline.link))
     if outline.next_step:
         # Unwrapped, so that a command in it can be copied.
-        out.print(Text.assemble(("Next: ", "bold"), printable(outline.next_step)), soft_wrap=True)
+        step = "\n".join(map(printable, outline.next_step.split("\n")))
+        out.print(Text.assemble(("Next: ", "bold"), step), soft_wrap=True)
     if outline.next_url:
         link(outline.next_url)
 

@@ -1,78 +1,145 @@
 """How the application takes an item's inputs: its earlier turns', then the one under test."""
 
 import inspect
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
-from typing import Any
+from typing import Any, get_type_hints
 
-from opik_gate.chat import RESUME_KEY, THREAD_KEY
+from pydantic import ValidationError
+
+from opik_gate.chat import RESUME_KEY, THREAD_KEY, question_in
 from opik_gate.errors import Blocked
+from opik_gate.judging.answer import ToolCall, recorded_calls
 from opik_gate.opik_api import wire
+from opik_gate.running.typed import as_annotated
 
-_NOT_INPUT = ("tags", "source_trace_id", "expected_output", wire.ON_SOURCE_TRACE)
+_OURS = ("tags", "source_trace_id", "expected_output", wire.ON_SOURCE_TRACE)
+_ANSWER_KEY = re.compile(r"(expected|reference|gold|golden|ideal)(_\w+)?|(\w+_)?truth|answer", re.I)
+_WANTS_TEXT = re.compile(r"(user_)?(question|query|message|text|prompt)")
 _BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
-def calls_for(app: Any, item: wire.WholeItem) -> list["Call"]:
+def calls_for(app: Any, item: wire.WholeItem, withhold: Sequence[str]) -> list["Call"]:
     """It blocks unless the two fit."""
-    rest = {key: value for key, value in item.data.items() if key not in _NOT_INPUT}
-    inputs = [*(turn["input"] for turn in item.history or ()), item.data.get("input", rest)]
-    return [Call(app, given, item) for given in inputs]
+    recorded = recorded_calls(item.data)
+    ours = {*_OURS, *["tool_calls"] * bool(recorded), *["history"] * (item.history is not None)}
+    row = {key: value for key, value in item.data.items() if key not in ours}
+    columns = {k: v for k, v in row.items() if k.casefold() not in map(str.casefold, withhold)}
+    if "input" in row:
+        columns.pop("input", None)
+        turns = [(turn["input"], recorded_calls(turn)) for turn in item.history or ()]
+        turns.append((row["input"], recorded))
+        return [Call(app, item, given, given, columns, calls) for given, calls in turns]
+    # A function gets a column that looks like the answer key only if it asks for it by name.
+    passed = {key: value for key, value in columns.items() if not _ANSWER_KEY.fullmatch(key)}
+    return [Call(app, item, row, passed, columns, recorded)]
 
 
 class Call:
     """One input, and how the application takes it."""
 
-    def __init__(self, app: Any, given: Any, item: wire.WholeItem) -> None:
-        self.given, self._app, self._in_a_conversation = given, app, item.history is not None
-        self._resumes = isinstance(given, dict) and given.keys() == {RESUME_KEY}
-        self._keywords: list[str] | None = None  # None: the input is passed whole
+    def __init__(
+        self,
+        app: Any,
+        item: wire.WholeItem,
+        given: Any,
+        passed: Any,
+        columns: Mapping[str, Any],
+        recorded: list[ToolCall],
+    ) -> None:
+        self.given, self.recorded = given, recorded  # as the judge is shown it, and as traced
+        self._app, self._in_a_conversation = app, item.history is not None
+        self._resumes = isinstance(passed, dict) and passed.keys() == {RESUME_KEY}
+        self._arguments: list[Any] = [passed]
+        self._keywords: dict[str, Any] = {}
         self._thread_parameters: list[str] = []
+        self._types: dict[Any, Any] = {}
         if not hasattr(app, "invoke"):
-            self._fit(inspect.signature(app), item.id)
+            self._fit(inspect.signature(app), passed, columns, item.id)
 
     def start(self, thread_id: str) -> Any:
-        given = deepcopy(self.given)  # the trace holds the original, to show what was tested
-        if self._in_a_conversation:
-            given = _moved_to(thread_id, given)
-        if self._resumes and self._keywords is None:
+        arguments, keywords = self._values(thread_id)
+        if self._resumes and arguments:
             from langgraph.types import Command  # only LangGraph logs such an input
 
-            given = Command(resume=given[RESUME_KEY])
-        if hasattr(self._app, "invoke"):
-            if "config" not in inspect.signature(self._app.invoke).parameters:
-                return self._app.invoke(given)
-            ids = {"thread_id": thread_id, "session_id": thread_id}  # LangGraph's, and LangChain's
-            return self._app.invoke(given, config={"configurable": ids})
-        threads = dict.fromkeys(self._thread_parameters, thread_id)
-        if self._keywords is None:
-            return self._app(given, **threads)
-        return self._app(**{key: given[key] for key in self._keywords}, **threads)
+            arguments = [Command(resume=arguments[0][RESUME_KEY])]
+        if not hasattr(self._app, "invoke"):
+            return self._app(*arguments, **keywords)
+        if "config" not in inspect.signature(self._app.invoke).parameters:
+            return self._app.invoke(*arguments)
+        ids = {"thread_id": thread_id, "session_id": thread_id}  # LangGraph's, and LangChain's
+        return self._app.invoke(*arguments, config={"configurable": ids})
 
-    def _fit(self, signature: inspect.Signature, item_id: str) -> None:
+    def _values(self, thread_id: str) -> tuple[list[Any], dict[str, Any]]:
+        values: dict[Any, Any] = deepcopy(dict(enumerate(self._arguments)) | self._keywords)
+        if self._in_a_conversation:
+            values = _moved_to(thread_id, values)
+        values = {key: as_annotated(value, self._types.get(key)) for key, value in values.items()}
+        arguments = [values.pop(0)] if self._arguments else []
+        return arguments, values | dict.fromkeys(self._thread_parameters, thread_id)
+
+    def _fit(
+        self, signature: inspect.Signature, passed: Any, columns: Mapping[str, Any], item_id: str
+    ) -> None:
         parameters = list(signature.parameters.values())
         by_name = {one.name: one for one in parameters if one.kind in _BY_KEYWORD}
-        keys = list(self.given) if isinstance(self.given, dict) and not self._resumes else None
         takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters)
-        keywords = [key for key in keys or () if takes_any or key in by_name]
+        keyed = passed if isinstance(passed, dict) and not self._resumes else None
+        own = {key: value for key, value in (keyed or {}).items() if takes_any or key in by_name}
+        beside = {key: value for key, value in columns.items() if key in by_name}
         for name, parameter in by_name.items():
             needed = self._in_a_conversation or parameter.default is parameter.empty
-            if THREAD_KEY.fullmatch(name) and needed and name not in keywords and parameters[1:]:
+            if (
+                THREAD_KEY.fullmatch(name)
+                and needed
+                and name not in beside | own
+                and parameters[1:]
+            ):
                 self._thread_parameters.append(name)
         threads = dict.fromkeys(self._thread_parameters)
+        first = parameters[0] if parameters else None
+        hints = _hints(self._app, parameters)
+        called = f"{getattr(self._app, '__name__', 'the application')}({', '.join(by_name)})"
 
-        if (keywords or keys == []) and _binds(signature, **dict.fromkeys(keywords), **threads):
-            self._keywords = keywords
-            return
-        wants_text = bool(parameters) and parameters[0].annotation in (str, "str")
-        if _binds(signature, None, **threads) and not (wants_text and isinstance(self.given, dict)):
-            return
-        given = f"the keys {', '.join(self.given)}" if isinstance(self.given, dict) else "one value"
-        name = getattr(self._app, "__name__", "the application")
-        raise Blocked(
-            f"The input of item {item_id} has {given}, which does not fit "
-            f"{name}({', '.join(signature.parameters)}).",
-            "Name the function's parameters after the input's keys, or edit that item.",
-        )
+        if (own or keyed == {}) and _binds(signature, **beside | own, **threads):
+            self._arguments, self._keywords = [], beside | own
+        else:
+            beside.pop(first.name if first else "", None)
+            wants_text = bool(first) and hints.get(parameters[0].name) in (str, "str")
+            untyped = first and first.name not in hints and _WANTS_TEXT.fullmatch(first.name)
+            if (wants_text or untyped) and (question := question_in(passed)) is not None:
+                self._arguments = [question]
+            fits = _binds(signature, None, **beside, **threads)
+            if not fits or (wants_text and isinstance(self._arguments[0], dict)):
+                has = f"the keys {', '.join(passed)}" if isinstance(passed, dict) else "one value"
+                raise Blocked(
+                    f"The input of item {item_id} has {has}, which does not fit {called}.",
+                    "Name the function's parameters after the input's keys, or edit that item.",
+                )
+            self._keywords = beside
+        self._types = {**hints, 0: hints.get(first.name) if first else None}
+        try:
+            self._values("0" * 7)
+        except ValidationError as error:
+            [problem, *_] = error.errors()
+            where = ".".join(map(str, (error.title, *problem["loc"])))
+            raise Blocked(
+                f"The input of item {item_id} does not fit {called}: {where}: {problem['msg']}.",
+                "Edit that item, or the parameter's type.",
+            ) from None
+
+
+def _hints(app: Any, parameters: list[inspect.Parameter]) -> dict[str, Any]:
+    """Each by itself: one that is imported only for type checkers must not hide the others."""
+    function = inspect.unwrap(app if inspect.isroutine(app) else getattr(app, "func", app.__call__))
+    hints = {one.name: one.annotation for one in parameters if one.annotation is not one.empty}
+    for name, hint in hints.items():
+        with suppress(Exception):
+            holder = type("", (), {"__annotations__": {name: hint}})
+            hints[name] = get_type_hints(holder, function.__globals__)[name]
+    return hints
 
 
 def _moved_to(thread_id: str, given: Any) -> Any:
@@ -80,7 +147,7 @@ def _moved_to(thread_id: str, given: Any) -> Any:
     if not isinstance(given, dict):
         return given
     moved = {key: _moved_to(thread_id, value) for key, value in given.items()}
-    for key in filter(THREAD_KEY.fullmatch, given):
+    for key in (key for key in given if THREAD_KEY.fullmatch(str(key))):
         moved[key] = int(thread_id[:7], 16) if isinstance(given[key], int) else thread_id
     return moved
 

@@ -9,23 +9,21 @@ from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from queue import SimpleQueue
 from typing import Any, Self
-from uuid import uuid4
 
 import msgspec
 from msgspec import Raw
 
 from opik_gate.chat import valid_unicode
 from opik_gate.errors import Blocked
-from opik_gate.judging.answer import Answer, Turn
 from opik_gate.judging.own_checks import load_own_checks, run_own_checks
-from opik_gate.judging.told import as_data, told_in
-from opik_gate.judging.tool_calls import tool_calls_in
-from opik_gate.opik_api import wire
-from opik_gate.running.call import Call, calls_for
+from opik_gate.running import open_telemetry
+from opik_gate.running.call import calls_for
+from opik_gate.running.conversation import Conversation
 from opik_gate.running.interface import Attempt, Setup
 from opik_gate.running.loading import app_for, load_app
-from opik_gate.running.returned import whole
-from opik_gate.running.tracing import Recording, Tracer
+from opik_gate.running.tools.replay import Toolbox
+from opik_gate.running.tools.rewrite import intercept
+from opik_gate.running.tracing import Tracer
 from opik_gate.secrets import redact
 from opik_gate.users_code import MainThread, Worker, marked
 
@@ -39,11 +37,15 @@ class InProcess(ExitStack):
 
     def load(self, setup: Setup) -> None:
         app = load_app(setup.app)
-        self._items = {item.id: item for item in setup.items}
-        self._calls = {item.id: calls_for(app_for(app, item), item) for item in setup.items}
+        self._items, self._parts = {item.id: item for item in setup.items}, setup.answer_parts
+        self._calls = {i.id: calls_for(app_for(app, i), i, setup.withhold) for i in setup.items}
         self._own_checks = {id_: load_own_checks(one) for id_, one in setup.own_checks.items()}
-        self._tracer = Tracer(setup.project)
+        self._tools = Toolbox(setup.tools)
+        self._tools.intercepted = intercept(list(setup.tools.by_key.values()), setup.app, app)
+        self.enter_context(self._tools.in_use())
+        self._tracer = Tracer(setup.project, None if setup.tools.others_run else self._tools.notice)
         self.enter_context(self._tracer.as_global_client())
+        self._providers = self.enter_context(open_telemetry.joined(self._tracer))
         self._here = (
             MainThread(setup.timeout) if setup.workers == 1 and MainThread.is_free() else None
         )
@@ -82,16 +84,22 @@ class InProcess(ExitStack):
 
     def finish(self) -> None:
         self._tracer.flush(_FLUSH_SECONDS)
+        for provider in self._providers:
+            provider.force_flush()
 
     def _attempt(self, item_id: str, worker: Worker) -> Attempt:
+        if self._tools.fault:
+            raise self._tools.fault
         calls, answer = self._calls[item_id], None
         data, given = self._items[item_id].data | {"id": item_id}, calls[-1].given
-        with self._tracer.trial(data) as (recording, trace, span):
+        with self._tracer.trial(data) as (recording, trace, span), self._tools.trial() as tools:
+            conversation = Conversation(worker, recording, tools)
             try:
-                answer = _converse(calls, worker, recording)
+                answer = conversation.hold(calls, self._parts)
                 trace.output = {"input": answer.context(given), "output": answer.output}
             except Blocked as error:
-                raise Blocked(f"Item {item_id}: {error.reason}", error.next_step) from None
+                about = "" if error is self._tools.fault else f"Item {item_id}: "
+                raise Blocked(about + error.reason, error.next_step) from None
             except Exception as error:
                 trace.output, trace.error_info = None, _error_info(error)
                 span.error_info = trace.error_info
@@ -106,21 +114,8 @@ class InProcess(ExitStack):
             given=given,
             answer=answer,
             own_checks=rulings,
+            replayed=sorted(conversation.replayed),
         )
-
-
-def _converse(calls: list[Call], worker: Worker, recording: Recording) -> Answer:
-    thread_id = str(uuid4())  # no trial may see another's conversation
-    turns, traced = [], False
-    for call in calls:
-        data = as_data(worker.call(lambda call=call: whole(call.start(thread_id), worker)))  # type: ignore[misc]
-        spans = msgspec.convert(recording.new_spans(), list[wire.WholeSpan])
-        turns.append(Turn(call.given, told_in(data), tool_calls_in(spans, data)))
-        traced = traced or bool(spans)
-    *history, last = turns
-    if last.output == "" and not last.tool_calls:  # it would pass every negative assertion
-        raise ValueError("The application gave no answer, and called no tool.")
-    return Answer(last.output, last.tool_calls, history, traced, sorted(recording.stray_tools))
 
 
 def _error_info(error: Exception) -> Any:

@@ -7,12 +7,16 @@ from msgspec import Raw, Struct
 
 from opik_gate.judging.answer import Answer, Ruling
 from opik_gate.opik_api import wire
+from opik_gate.running.tools.rules import Rules
 
 
 class Setup(Struct, frozen=True, kw_only=True):
     app: Any  # as `load_app` takes it
     items: list[wire.WholeItem]
     own_checks: dict[str, dict[str, str]]  # by item: each one's name and `module:function`
+    tools: Rules = Rules()
+    answer_parts: list[str] = []
+    withhold: list[str] = []
     project: str
     workers: int
     timeout: float
@@ -27,6 +31,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     given: Any
     answer: Answer | None  # None: it crashed
     own_checks: dict[str, Ruling] = {}
+    replayed: list[str] = []  # the tools that were called and did not run
 
 
 class Application(Protocol):

@@ -18,9 +18,11 @@ from opik_gate.decision.items import Reading
 from opik_gate.decision.runs import Run
 from opik_gate.errors import Blocked, Outage
 from opik_gate.judging.checks import as_check, notes_on_wording
-from opik_gate.judging.judge import Judge, traced_tools_for
+from opik_gate.judging.judge import Judge
 from opik_gate.judging.model import Model
 from opik_gate.judging.own_checks import own_checks_of
+from opik_gate.judging.rules import Calls
+from opik_gate.judging.tool_calls import traced_tools
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.reader import SuiteReader
 from opik_gate.opik_api.runs import NOT_THE_USERS, list_runs
@@ -32,6 +34,7 @@ from opik_gate.running import selection
 from opik_gate.running.checkout import describe_checkout
 from opik_gate.running.interface import Application, Setup
 from opik_gate.running.request import RunRequest
+from opik_gate.running.tools.rules import rules_for
 from opik_gate.verifying.target import Target
 
 
@@ -65,25 +68,32 @@ def prepare(target: Target, request: RunRequest, application: Application) -> Pl
         earlier = meanwhile.submit(list_runs, opik, suite)
         chosen = meanwhile.submit(lambda: _recent_runs(run, earlier.result(), policy, reader))
         recent = meanwhile.submit(lambda: reader.read(chosen.result()))
-        (version, items), project = side_by_side(
-            lambda: items_to_run(opik, suite), lambda: _project(target)
+        (version, items), project, traced = side_by_side(
+            lambda: items_to_run(opik, suite),
+            lambda: _project(target),
+            lambda: traced_tools(opik, suite.project_id),
         )
+        traced |= selection.recorded_tools(items)
         check_named_items(request.must_pass, {item.id: source_trace_of(item) for item in items})
         items = selection.only(items, request.only + request.must_pass) if request.only else items
         shared = selection.readable_assertions(version.evaluators, "The suite")
         assertions = {item.id: selection.assertions_of(item, shared) for item in items}
+        asked = set(chain.from_iterable(assertions.values()))
+        checked = {check.tool for check in map(as_check, asked) if isinstance(check, Calls)}
         application.load(
             Setup(
                 app=named_app,
                 items=[replace(item, evaluators=None) for item in items],
                 own_checks={id_: own_checks_of(a, policy.checks) for id_, a in assertions.items()},
+                tools=rules_for(policy.tools, traced, checked),
+                answer_parts=policy.app_answer,
+                withhold=policy.withhold,
                 project=project,
                 workers=policy.app_workers,
                 timeout=policy.app_timeout_seconds,
             )
         )
-        asked = set(chain.from_iterable(assertions.values()))
-        judge = Judge(Model(), traced_tools_for(opik, suite.project_id, asked))
+        judge = Judge(Model(), traced)
         if for_the_model := sorted(one for one in asked if not as_check(one)):
             name = request.model or policy.judge_model or _judge_of(chosen.result(), recent, reader)
             judge = replace(judge, model=Model(name))

@@ -6,6 +6,9 @@ from collections.abc import AsyncIterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from opik_gate.chat import is_conversation
+from opik_gate.errors import Blocked
+from opik_gate.judging.data import as_data
 from opik_gate.users_code import Worker
 
 # Where Starlette, Django, httpx or requests, and Flask keep it.
@@ -17,6 +20,13 @@ def whole(result: Any, worker: Worker) -> Any:
         result = worker.wait_for(result)
     if isinstance(getattr(result, "status_code", None), int) and hasattr(result, "headers"):
         return _body(result, worker)
+    if hasattr(result, "stream_events") and hasattr(result, "final_output"):  # the Agents SDK's
+        worker.wait_for(_listed(result.stream_events()))
+        return result
+    if hasattr(result, "source_nodes"):  # LlamaIndex's, which may be a stream
+        streams = (getattr(result, name, None) for name in ("async_response_gen", "response_gen"))
+        stream = next(filter(None, streams), None) if "Stream" in type(result).__name__ else None
+        result = (stream() if callable(stream) else stream) or result
     if isinstance(result, AsyncIterable):
         return _joined(worker.wait_for(_listed(result)))
     return _joined(list(result)) if isinstance(result, Iterator) else result
@@ -57,15 +67,28 @@ def _joined(chunks: list[Any]) -> Any:
         return "".join(pieces)
     if all(isinstance(piece, str | bytes) for piece in pieces):  # a character may span two
         return b"".join(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
+    if not is_conversation(as_data(chunks)):
+        raise Blocked(
+            f"The application streamed a {type(chunks[0]).__name__}, and which of it the user "
+            "sees is unknown.",
+            "Yield the text that the user gets.",
+        )
     return chunks
 
 
 def _piece(chunk: Any) -> Any:
-    """Of a LangChain or OpenAI chunk, or one such as {"token": "…"}, its text."""
+    """The text in a framework's chunk, or in one such as {"token": "…"}."""
 
     def part(of: Any, name: str) -> Any:
         return of.get(name) if isinstance(of, dict) else getattr(of, name, None)
 
+    if isinstance(chunk, tuple) and len(chunk) == 2:  # LangGraph's message, and whose it is
+        return _piece(chunk[0]) if part(chunk[0], "type") != "tool" else ""
+    if str(part(chunk, "type")).endswith(("raw_response_event", "_stream_event")):
+        chunk = part(chunk, "data")  # the Agents SDK's
+        return part(chunk, "delta") if part(chunk, "type") == "response.output_text.delta" else ""
+    if isinstance(part(chunk, "delta"), str):
+        return part(chunk, "delta")
     if (choices := part(chunk, "choices")) is not None:
         return "".join(part(part(one, "delta"), "content") or "" for one in choices)
     if isinstance(chunk, dict) and len(chunk) == 1:

@@ -7,6 +7,7 @@ import msgspec
 from opik_gate.chat import as_text
 from opik_gate.decision.comparison import check_named_items
 from opik_gate.errors import Blocked
+from opik_gate.judging.answer import recorded_calls
 from opik_gate.judging.checks import as_check
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.trials import source_trace_of, tags_of
@@ -27,6 +28,11 @@ def only(items: list[wire.WholeItem], names: Sequence[str]) -> list[wire.WholeIt
             raise Blocked(f"No item has the {name}.", f"Name one of the suite's tags: {known}.")
         chosen |= having
     return [item for item in items if item.id in chosen]
+
+
+def recorded_tools(items: list[wire.WholeItem]) -> set[str]:
+    turns = (turn for item in items for turn in (*(item.history or ()), item.data))
+    return {call.name for turn in turns for call in recorded_calls(turn)}
 
 
 def assertions_of(item: wire.WholeItem, shared: list[str]) -> list[str]:

@@ -100,6 +100,7 @@ class Trials:
         notes = wire.TrialNotes(
             by_code=[one for one in assertions if as_check(one)],
             by_model=[one for one in assertions if not as_check(one)],
+            replayed=attempt.replayed,
             undecided=next((r.reason for r in judgement.rulings.values() if r.passed is None), ""),
         )
         metadata = trace.get("metadata", {}) | {TRIAL_KEY: notes}

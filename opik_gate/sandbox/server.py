@@ -133,7 +133,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.headers.get("Content-Encoding") == "gzip":
             body = gzip.decompress(body)
         headers = {name.lower(): value for name, value in self.headers.items()}
-        is_file = url.path.endswith("/attachment/upload")
+        is_file = url.path.endswith(("/attachment/upload", "/otel/v1/traces"))
         parsed = body if is_file else msgspec.json.decode(body or b"null")
         request = Request(self.command, url.path, dict(parse_qsl(url.query)), headers, parsed)
         if not request.path.endswith("/ping"):  # the SDK sends these in the background

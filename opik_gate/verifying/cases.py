@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
 from opik_gate.decision.comparison import Pair
-from opik_gate.decision.items import Item, Trial
+from opik_gate.decision.items import CallShown, Item, Trial
 from opik_gate.decision.look_back import ItemInRun
 from opik_gate.decision.runs import Run
 from opik_gate.opik_api.links import Links
@@ -47,6 +47,8 @@ class Cases:
             reason=reason,
             baseline_output=self._output(pair.before),
             candidate_output=self._output(item),
+            baseline_tool_calls=self._calls(pair.before),
+            candidate_tool_calls=self._calls(item),
             url=self._links.row(item.id, held_to, run),
             trace_url=self._links.trace(run.project_id, trial.trace_id),
             safety=pair.safety,
@@ -62,6 +64,10 @@ class Cases:
         if trial.outcome not in ("passed", "failed") or self._by_scores:
             return None
         return "code" if trial.assertion in trial.checks else "model"
+
+    def _calls(self, item: Item | None) -> list[CallShown]:
+        calls = item.telling_trial.tool_calls if item else ()
+        return [CallShown(*map(self._redact, astuple(call))) for call in calls]
 
     def _output(self, item: Item | None) -> str | None:
         text = item.telling_trial.output_text if item else None

@@ -73,6 +73,7 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
             r.SkippedRun(**asdict(s)) for s in choice.newer_unjudged + choice.passed_over
         ],
         evidence=r.Evidence(len(c.compared), fixes, losses, sign_test(fixes, losses)),
+        tools_not_run=_tools_not_run(c.candidate.reading),
         notes=list(_notes(c)),
         compare_url=links.runs(choice.baseline, choice.candidate),
         next_step="",
@@ -103,6 +104,7 @@ def without_baseline(
         suite=r.SuiteUsed(suite.name, suite.id, run.version),
         candidate=_summary(reading, fmean(decided) if decided else None, links),
         new_items=[outcome(item) for item in items],
+        tools_not_run=_tools_not_run(reading),
         compare_url=links.runs(run),
         next_step="",
     )
@@ -141,6 +143,10 @@ def _notes(c: Comparison) -> Iterator[str]:
         yield "The candidate had uncommitted changes or untracked files: see `git status`."
     if choice.candidate.commit is None:
         yield "The candidate's config names no commit (git_sha), so reruns look like new code."
+
+
+def _tools_not_run(reading: Reading) -> list[str]:
+    return sorted({name for trial in reading.trials for name in trial.replayed})
 
 
 def _acceptance(run: Run) -> Iterator[str]:

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from functools import partial
+from itertools import takewhile
 
+from opik_gate.decision.items import CallShown
 from opik_gate.reports.outline import Entry, Line, Mark, Outline, Section, one_line, sections
 from opik_gate.verifying.result import (
     Case,
@@ -130,7 +132,8 @@ def _case(one: Case, case_text: bool, with_assertion: bool = True) -> Entry:
     texts: dict[str, str | None] = {}
     if case_text:
         before = one.baseline_output if one.baseline_output != one.candidate_output else None
-        texts |= {"Before": before, "Now": one.candidate_output, "Reason": one.reason}
+        texts |= {"Before": before, "Now": one.candidate_output}
+        texts |= _calls(one) | {"Reason": one.reason}
     details = [f"{name}: {one_line(text, 300)}" for name, text in texts.items() if text]
     if with_assertion and one.assertion:
         details.insert(0, f"Assertion: {_assertion(one)}")
@@ -138,6 +141,21 @@ def _case(one: Case, case_text: bool, with_assertion: bool = True) -> Entry:
         since = f", failing since {_run_named(one.failing_since)}" if one.failing_since else ""
         details.append(f"Last passed in {_run_named(one.last_passed)}{since}")
     return Entry(title + _item_name(one, case_text), details, one.url)
+
+
+def _calls(one: Case) -> dict[str, str]:
+    """From the first that differs, since a line holds only a few."""
+    before, now = one.baseline_tool_calls, one.candidate_tool_calls
+    if one.candidate_output is None or one.baseline_output is None or before == now:
+        return {"Calls": _in_words(now)} if now else {}
+    same = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(before, now, strict=False))))
+    lead = "…; " if same else ""
+    sides = {"Calls before": before[same:], "Calls now": now[same:]}
+    return {name: lead + (_in_words(calls) or "none") for name, calls in sides.items()}
+
+
+def _in_words(calls: list[CallShown]) -> str:
+    return "; ".join(f"{call.name} {call.arguments} → {call.result}" for call in calls)
 
 
 def _assertion(one: Case) -> str:
@@ -159,6 +177,9 @@ def _item_name(one: Case | ReviewItem, case_text: bool) -> str:
 
 def _notes(result: Result) -> list[str]:
     notes = list(result.notes)
+    if result.tools_not_run:
+        names = one_line(", ".join(result.tools_not_run), 300)
+        notes.append(f"Tools that were answered for, and not really run: {names}.")
     if result.recorded:
         notes.append("The verdict is recorded on the run in Opik.")
     if result.policy:

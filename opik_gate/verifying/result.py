@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from opik_gate.decision.items import CallShown
 from opik_gate.errors import as_blocked
 
 Status = Literal["blocked", "hold", "insufficient_evidence", "needs_review", "ship"]
@@ -67,6 +68,8 @@ class Case(Struct):
     reason: str
     baseline_output: str | None  # the start of each; None for a crash
     candidate_output: str | None
+    baseline_tool_calls: list[CallShown]
+    candidate_tool_calls: list[CallShown]
     url: str
     trace_url: str
     safety: bool
@@ -158,6 +161,7 @@ class Result(Struct, kw_only=True):
     waivers: list[WaiverUsed] = []
     skipped_runs: list[SkippedRun] = []
     evidence: Evidence | None = None
+    tools_not_run: list[str] = []
     notes: list[str] = []
     compare_url: str | None = None
     recorded: bool = False

@@ -50,6 +50,7 @@ def test_a_trace_becomes_one_proven_item_in_a_new_suite(sandbox, trace):
         "input": {"question": "what is your refund window?"},
         "assertions": ["The response says 5 to 7 business days"],
         "history": [],
+        "tool_calls": [],
         "expected_output": None,
         "tags": ["safety"],
         "entrypoint": "answer",

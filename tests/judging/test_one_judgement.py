@@ -82,7 +82,7 @@ def brief(given, answer):
 
 
 def test_the_proof_and_the_run_agree_on_every_row(sandbox):
-    write_policy(checks={"brief": f"{__name__}:brief"})
+    write_policy(checks={"brief": f"{__name__}:brief"}, tools={"*": "live"})
     for number in range(len(TABLE)):
         answer(str(number))
     opik.flush_tracker()
@@ -117,6 +117,7 @@ def test_every_model_gets_opiks_one_shot_prompt_and_no_answer_key(sandbox, model
 
     data = {"input": "18", "expected_output": "the key", "on_source_trace": "fails"}
     SeededSuite(sandbox, items=[{"data": data, "evaluators": evaluators("Says done")}])
+    write_policy(tools={"refund": "live"})
     result = opik_gate.run(app=answer, model=model)
     assert result.candidate.pass_rate == 1
     ours = [one.body for one in sandbox.requests if "chat" in one.path][-1]
@@ -209,6 +210,7 @@ def test_a_tool_that_is_called_on_a_stray_thread_is_no_pass_and_no_production(sa
     def threaded(question):
         return ThreadPoolExecutor().submit(refund, 500).result()
 
+    write_policy(tools={"refund": "live"})
     assert opik_gate.run(app=threaded, confirm=False).new_items[0].outcome != "passed"
     assert Counter(trace["source"] for trace in sandbox.store.traces.values())["sdk"] == 1
 

@@ -95,7 +95,7 @@ def test_no_way_of_answering_hides_a_leak_or_passes_for_saying_nothing(sandbox, 
 @pytest.mark.parametrize(
     ("returned", "reason"),
     [
-        (Opaque(), "returned a Opaque, and which of its parts the user sees is unknown: text"),
+        (Opaque(), "a Opaque, and which parts the user sees is unknown: text"),
         ({"answer": Opaque()}, "Opaque"),
         ("It is 4111".encode("utf-16"), "not UTF-8"),
     ],

@@ -166,6 +166,22 @@ def test_no_answer_or_an_exit_is_a_crash(app):
     assert call(asynchronous(False), {"input": "hi"}) == "that is right"
 
 
+def test_workers_that_drive_their_own_loops_can_share_an_async_client(sandbox):
+    SeededSuite(sandbox, items=[{"evaluators": evaluators('The reply contains "r"')}] * 8)
+    write_policy(app_timeout_seconds=20)
+    pool = asyncio.Lock()  # it is tied to the first loop that waits for it
+
+    async def ask():
+        async with pool:
+            return await asyncio.sleep(0.02, "right")
+
+    def answer(question):
+        loop = asyncio.get_event_loop()
+        return loop.run_until_complete(loop.create_task(ask()))
+
+    assert opik_gate.run(app=answer, confirm=False).candidate.pass_rate == 1
+
+
 def test_a_call_that_blocks_the_shared_loop_fails_no_later_one(shop):
     async def answer(question):
         threading.Event().wait(30 if question == "refund" else 0)

@@ -136,7 +136,7 @@ def test_the_judge_never_sees_the_expected_output(sandbox, shop):
         ("answer = 3", "{app}:answer", "neither a function"),
         ("raise SystemExit(0)", "{app}:answer", "cannot be imported: SystemExit"),
         ("def answer(text, user): ...", "{app}:answer", "keys question, which does not fit"),
-        ("def answer(text: str): ...", "{app}:answer", "does not fit answer(text)"),
+        ("def answer(): ...", "{app}:answer", "does not fit answer()"),
     ],
 )
 def test_a_wrong_application_blocks_before_any_run(sandbox, shop, module, source, name, reason):

@@ -110,6 +110,8 @@ def test_the_json_has_the_documented_fields(suite):
         *("dataset_item_id", "input", "assertion", "decided_by", "reason", "baseline_output"),
         *(
             "candidate_output",
+            "baseline_tool_calls",
+            "candidate_tool_calls",
             "url",
             "trace_url",
             "safety",
