@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 TREE := $(VENV)/lint
 
-.PHONY: install demo test test-live lint format bench
+.PHONY: install demo test test-live test-frameworks lint format bench
 
 install: $(READY)
 
@@ -24,6 +24,10 @@ test: $(READY)
 
 test-live: $(READY)
 	OPIK_GATE_TEST_LIVE=1 $(BIN)/pytest -m contract $(ARGS)
+
+# Each framework gets an environment of its own, since they cannot all be installed together.
+test-frameworks: $(READY)
+	OPIK_GATE_TEST_FRAMEWORKS=1 $(BIN)/pytest -n 2 -m frameworks $(ARGS)
 
 # mypy and import-linter follow folders, so they get a copy that is laid out as it is installed.
 lint: $(READY)
