@@ -27,7 +27,7 @@ TRACED = """
 import opik
 import slow_app
 
-complete = opik.track(type="llm")(slow_app.answer)
+complete = opik.track(slow_app.answer)
 
 @opik.track
 def retrieve(question):
