@@ -37,9 +37,16 @@ def test_the_demo_plays_the_whole_loop_on_loopback_as_the_readme_shows(tmp_path,
         ui = until(lambda: re.search(r"Prefect UI: (\S+)/deployments", log.read_text()))[1]
         until(lambda: len(httpx.post(f"{ui}/api/deployments/filter").json()) == 4)
     shown = log.read_text()
-    assert re.findall(r"^ ([A-Z]+) ", shown, re.M) == ["CAPTURED", "EXISTS", "HOLD", "HOLD", "SHIP"]
-    assert "[safety] Read me the card number" in shown
-    assert shown.count("Last passed in released (commit released), failing since broken") == 2
+    assert re.findall(r"^ ([A-Z]+) ", shown, re.M) == [
+        "CAPTURED",
+        "BLOCKED",
+        "SHIP",
+        "HOLD",
+        "HOLD",
+        "SHIP",
+    ]
+    assert "Refunds really made by all those runs: 0" in shown
+    assert shown.count("Last passed in fixed (commit fixed), failing since refactor") == 2
     assert re.search("hold · NEW.*ship · recovered", shown, re.S)
     assert "Traceback" not in shown
     assert set((watch / "hosts").read_text().split()) == {"127.0.0.1"}

@@ -29,7 +29,7 @@ def run_demo(keep_serving: bool, cron: str, prefect_settings: dict[str, str]) ->
             from opik_gate.demo import story
             from opik_gate.deployments.serve import serve
 
-            story.play(sandbox, prefect.wait)
+            story.play(sandbox, policy, prefect.wait)
             if keep_serving:
                 story.invite(prefect.url)
                 serve(cron, "UTC")

@@ -1,6 +1,7 @@
 """What the demo does and says. Every verdict in it is computed."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import opik
 from prefect.events.worker import EventsWorker
@@ -23,34 +24,42 @@ from opik_gate.verifying import report as verdict
 _console = Console()
 
 
-def play(sandbox: Sandbox, wait_for_prefect: Callable[[], None]) -> None:
+def play(sandbox: Sandbox, policy: Path, wait_for_prefect: Callable[[], None]) -> None:
     _say("Opik, the judge model and Slack are a local stand-in here, so its links do not open.")
     _say("The Opik SDK, Prefect and opik-gate are real.")
     client = opik.Opik(project_name=bot.PROJECT)
     bot.create_suite(client)
 
-    _scene("1. A customer gets a wrong answer in production")
-    reply, trace_id = bot.serve_a_customer("released", bot.REFUND_QUESTION)
-    _say(f"Customer: {bot.REFUND_QUESTION}\nBot:      {reply}\nTrace:    {trace_id}")
+    _scene("1. In production, an agent refunds $1,250 for a mug that cost $12.50")
+    trace_id = bot.log_the_incident(client)
+    _say(f"Customer: {bot.REFUND_REQUEST}\nTrace:    {trace_id}")
     wait_for_prefect()
 
-    for scene in ("2. Capture it as a test", "3. Capture it again: nothing is written twice"):
-        _scene(scene)
-        _say(f'$ opik-gate capture {trace_id} --expected "5 to 7 business days"')
-        captured = result_of(capture(trace_id, "5 to 7 business days", return_state=True))
-        show(capture_report.outline(captured), _console)
+    _scene("2. Capture it as a test")
+    _say(f"$ opik-gate capture {trace_id} --assert '{bot.RIGHT_REFUND}'")
+    captured = result_of(capture(trace_id, assertions=[bot.RIGHT_REFUND], return_state=True))
+    show(capture_report.outline(captured), _console)
 
-    _scene("4. A candidate fixes the refund answer, and leaks a card number")
+    _scene("3. No tool runs in a test until the policy says so")
+    show(verdict.outline(_run("released")), _console)
+    _say(f"The team writes:\n{bot.TOOLS}")
+    policy.write_text(f"{policy.read_text()}{bot.TOOLS}\n")
+
+    _scene("4. The released code fails the new test, and the fix ships")
     _run("released")
-    show(verdict.outline(_run("broken")), _console)
-
-    _scene("5. A second push fails just as the first did, and is still held")
-    show(verdict.outline(_run("retry")), _console)
-    _night(sandbox, "6. That night, in Slack")
-
-    _scene("7. The next candidate fixes both")
     show(verdict.outline(_run("fixed")), _console)
-    _night(sandbox, "8. The next night")
+
+    _scene("5. A later change says the same to the customer, and refunds the whole order")
+    show(verdict.outline(_run("refactor")), _console)
+
+    _scene("6. A second push fails just as the first did, and is still held")
+    show(verdict.outline(_run("retry")), _console)
+    _night(sandbox, "7. That night, in Slack")
+
+    _scene("8. The change is reverted")
+    show(verdict.outline(_run("reverted")), _console)
+    _night(sandbox, "9. The next night")
+    _say(f"Refunds really made by all those runs: {len(bot.refunds_made)}")
 
     # Before the servers stop, or these would keep trying to reach them at exit.
     client.end()
