@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import takewhile
 from typing import Any
 
 RESUME_KEY = "__resume__"  # how Opik logs the answer to a LangGraph interrupt
@@ -24,16 +23,19 @@ def is_conversation(output: Any) -> bool:
     return any(_role(message) in _USER + _ASSISTANT for message in _messages(output))
 
 
-def replies_in(output: Any) -> Any:
+def replies_in(output: Any, given: Any = None) -> Any:
     """Every reply of this turn: what an earlier one leaks is not taken back by a later one."""
-    replies = (message for message in this_turn(output) if _role(message) in _ASSISTANT)
+    replies = (message for message in this_turn(output, given) if _role(message) in _ASSISTANT)
     said = [text for text in map(text_of, replies) if text]
     return said if said[1:] else "".join(said)
 
 
-def this_turn(output: Any) -> list[Any]:
-    """The messages since the user's last."""
-    return list(takewhile(lambda one: not is_users(one), reversed(_messages(output))))[::-1]
+def this_turn(output: Any, given: Any = None) -> list[Any]:
+    """The messages since the user's last. A graph's critic may write as the user too."""
+    messages, texts = _messages(output), set(texts_in(given))
+    asked = [number for number, message in enumerate(messages) if is_users(message)]
+    really = [number for number in asked if text_of(messages[number]) in texts]
+    return messages[(really or asked or [-1])[-1] + 1 :]
 
 
 def is_message(value: Any) -> bool:

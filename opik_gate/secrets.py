@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from typing import Any
 
 HIDDEN = "[hidden]"
 _SECRET_NAME = re.compile(r"(api_?key|(^|_)token|webhook_url|access_key|secret|password)$", re.I)
@@ -16,6 +17,20 @@ _SHORTEST_SECRET = 8  # a placeholder key such as "x" must not blank out every x
 def redact(text: str, *secrets: str | None) -> str:
     """Servers and libraries quote what they were sent, so their words pass through here."""
     return redactor(*secrets)(text)
+
+
+def redact_within(data: Any) -> Any:
+    """In each text of some JSON data."""
+    hide = redactor()
+
+    def within(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: within(part) for key, part in value.items()}
+        if isinstance(value, list):
+            return [within(part) for part in value]
+        return hide(value) if isinstance(value, str) else value
+
+    return within(data)
 
 
 def redactor(*secrets: str | None) -> Callable[[str], str]:

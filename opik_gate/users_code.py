@@ -96,14 +96,16 @@ class Worker:
 
     def _ready_loop(self) -> None:
         """A framework's `run_sync` drives this thread's loop, with one async client for all
-        threads. So whatever is started on it really runs on the shared one."""
+        threads. So what an installed package starts on it really runs on the shared one."""
 
         async def passed_on(work: Any) -> Any:
             return await asyncio.wrap_future(_SHARED.start(self._in_time(work)))
 
-        _own_loop().set_task_factory(
-            lambda loop, work, **options: asyncio.Task(passed_on(work), loop=loop, **options)
-        )
+        def task(loop: Any, work: Any, **options: Any) -> asyncio.Task[Any]:
+            of_a_package = inspect.iscoroutine(work) and "-packages" in work.cr_code.co_filename
+            return asyncio.Task(passed_on(work) if of_a_package else work, loop=loop, **options)
+
+        _own_loop().set_task_factory(task)
 
     async def _in_time(self, awaitable: Awaitable[Any]) -> Any:
         try:

@@ -102,7 +102,7 @@ def answer_in(case: Case, parts: list[str]) -> Answer | None:
     if case.trace is None or _truncated(output := logged_output(case.trace, case.spans)):
         return None
     told, calls = (
-        told_in(output, case.input and msgspec.json.decode(case.input), parts),
+        told_in(output, case.input and msgspec.json.decode(case.input), parts, logged=True),
         tool_calls_of(case),
     )
     if _garbled(told) or (told == "" and (case.trace.error_info or not calls)):
@@ -178,7 +178,7 @@ def _as_turn(opik: Opik, trace: wire.Trace, parts: list[str]) -> Turn:
     given = msgspec.json.decode(_recorded_input(opik, trace, prompt))
     calls = tool_calls_in(spans, (prompt.messages if prompt else []) + messages_in(output))
     with suppress(Blocked):  # the turn under test will say what is ambiguous
-        output = told_in(output, given, parts)
+        output = told_in(output, given, parts, logged=True)
     return Turn(given, output, calls)
 
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from opik_gate.chat import as_text, texts_in, unwrapped
 from opik_gate.judging.answer import Answer, Ruling, ToolCall, tool_key
+from opik_gate.secrets import redact
 
 PATTERN_SECONDS = 1.0
 _TOO_SLOW = Ruling(None, f"Its pattern was cut off after {PATTERN_SECONDS:g} s. Simplify it.")
@@ -197,4 +198,5 @@ def fits(given: Any, wanted: Any) -> bool:
 
 
 def _in_words(calls: list[ToolCall]) -> str:
-    return shorten(", ".join(f"{call.name} with {as_text(call.arguments)}" for call in calls), 300)
+    said = ", ".join(f"{call.name} with {as_text(call.arguments)}" for call in calls)
+    return shorten(redact(said), 300)

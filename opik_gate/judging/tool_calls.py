@@ -17,11 +17,17 @@ from opik_gate.secrets import redact
 
 _NO_TOOL = re.compile(r"\w*Prompt(With)?Templates?")  # LangChain logs these as tools too
 _Request = tuple[str | None, str, dict[str, Any]]  # its id, tool and arguments
+# How frameworks end a turn or hand it over. A model asks for these as it does for a tool.
+_BUILT_IN = {
+    "dspy": "submit|finish",
+    "google-adk": "transfer_to_agent",
+    "pydantic-ai": r"final_result(_\w+)?",
+}
 _REQUEST_TYPES = ("tool_call", "tool_use", "function_call")
 
 
 def tool_of(span: wire.Span) -> str | None:
-    if _ends_the_turn(span.name, span):
+    if _is_built_in(span.name, span):
         return None
     if span.name.startswith(wire.OPENTELEMETRYS_TOOL):
         return span.name.removeprefix(wire.OPENTELEMETRYS_TOOL)
@@ -30,7 +36,7 @@ def tool_of(span: wire.Span) -> str | None:
 
 def requests_of(span: wire.WholeSpan) -> list[_Request]:
     """The calls that a model asked for."""
-    return [one for one in _requests(span.output) if not _ends_the_turn(one[1], span)]
+    return [one for one in _requests(span.output) if not _is_built_in(one[1], span)]
 
 
 def traced_tools(opik: Opik, project_id: str | None) -> set[str]:
@@ -58,15 +64,15 @@ def tool_calls_in(spans: Sequence[wire.WholeSpan], messages: list[Any]) -> list[
     unseen = {
         (id_, name, str(arguments)): ToolCall(name, arguments, _result(results.get(id_)))
         for id_, name, arguments in chain(_requests(messages), *map(requests_of, of_models))
-        if tool_key(name) not in spanned
+        if tool_key(name) not in spanned and not any(_is_built_in(name, span) for span in spans)
     }
     return calls + list(unseen.values())
 
 
-def _ends_the_turn(name: str, span: wire.Span) -> bool:
-    """DSPy's agents do that with a tool of its own."""
-    of_dspy = isinstance(span.metadata, dict) and span.metadata.get("created_from") == "dspy"
-    return of_dspy and name in ("submit", "finish")
+def _is_built_in(name: str, span: wire.Span) -> bool:
+    fields = span.metadata if isinstance(span.metadata, dict) else {}
+    own = _BUILT_IN.get(str(fields.get("created_from") or fields.get("integration")))
+    return bool(own and re.fullmatch(own, name.removeprefix(wire.OPENTELEMETRYS_TOOL)))
 
 
 def _call(name: str, span: wire.WholeSpan) -> ToolCall:
@@ -77,7 +83,8 @@ def _call(name: str, span: wire.WholeSpan) -> ToolCall:
         given = given.get("gen_ai.tool.call.arguments", given)
         given = given["kwargs"] if isinstance(given, dict) and given.keys() == {"kwargs"} else given
     if isinstance(result, dict) and "tool_call_id" in result:  # LangChain's message
-        result = _result(result.get("content"))
+        content, artifact = _result(result.get("content")), result.get("artifact")
+        result = content if artifact is None else {"content": content, "artifact": artifact}
     elif isinstance(result, dict):
         result = result.get("gen_ai.tool.call.result", result) if result else result
     error = span.error_info

@@ -1,5 +1,7 @@
 """One trial's turns: each is a call of the application, and what that said and did."""
 
+import re
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -7,7 +9,7 @@ from uuid import uuid4
 import msgspec
 
 from opik_gate.errors import Blocked
-from opik_gate.judging.answer import Answer, Turn, tool_key
+from opik_gate.judging.answer import Answer, ToolCall, Turn, tool_key
 from opik_gate.judging.told import messages_in, told_in
 from opik_gate.judging.tool_calls import shows_steps, tool_calls_in, tool_of
 from opik_gate.opik_api import wire
@@ -15,7 +17,11 @@ from opik_gate.running.call import Call
 from opik_gate.running.returned import whole
 from opik_gate.running.tools.replay import Intercepted, Stopped, TrialsTools
 from opik_gate.running.tracing import Recording
+from opik_gate.secrets import redact, redact_within
 from opik_gate.users_code import Worker
+
+# How frameworks answer a call that never reached the function.
+_TURNED_AWAY = re.compile(r"validation|invalid (JSON|arg)|mandatory input|rejected", re.IGNORECASE)
 
 
 class Conversation:
@@ -44,13 +50,12 @@ class Conversation:
             returned = self._worker.call(partial(self._whole, call))
         except Exception as error:
             crash = error
-        spans, messages = self._spans(), messages_in(returned)
+        spans, messages = self._spans(), messages_in(returned, call.given)
         tool_calls = tool_calls_in(spans, messages)
-        try:
+        with suppress(Stopped):
             for one in tool_calls:
                 self._tools.box.notice(one.name)
-        except Stopped:
-            pass
+                self._check_it_was_intercepted(one, spans)
         if fault := self._tools.box.fault or crash:
             raise fault
         self._traced = self._traced or shows_steps(spans) or len(messages) > 1
@@ -62,11 +67,8 @@ class Conversation:
     def _spans(self) -> list[wire.WholeSpan]:
         """With one added for each intercepted call that nothing traced."""
         spans = msgspec.convert(self._recording.new_spans(), list[wire.WholeSpan])
-        traced = {tool_key(name): span for span in spans if (name := tool_of(span))}
         intercepted = list(self._tools.calls)
         self.replayed |= {call.name for call in intercepted if call.replayed}
-        for key in traced.keys() - {tool_key(call.name) for call in intercepted}:
-            self._check_it_may_run(key, traced[key])
         seen = tool_calls_in([span for span in spans if tool_of(span)], [])
         for call in intercepted:
             if (same := next((one for one in seen if call.repeats(one)), None)) is None:
@@ -79,20 +81,27 @@ class Conversation:
                 seen.remove(same)
         return spans + msgspec.convert(self._recording.new_spans(), list[wire.WholeSpan])
 
-    def _check_it_may_run(self, key: str, span: wire.WholeSpan) -> None:
-        box = self._tools.box
-        if (rule := box.rules.by_key.get(key)) and rule.mode != "live" and not span.error_info:
-            box.fault = box.fault or Blocked(
-                f"The tool {rule.name} was traced, but not through the function that was "
-                "intercepted. It may have run, so the run was stopped.",
-                "Name its function on its entry in the policy, as `function: MODULE:NAME`.",
-            )
+    def _check_it_was_intercepted(self, call: ToolCall, spans: list[wire.WholeSpan]) -> None:
+        """The function that was found may only have the tool's name."""
+        key, box = tool_key(call.name), self._tools.box
+        if not (rule := box.rules.by_key.get(key)) or rule.mode == "live":
+            return
+        answered = call.result is not None or any(tool_of(span) == call.name for span in spans)
+        turned_away = _TURNED_AWAY.search(str(call.error or call.result)[:300])
+        if (
+            answered
+            and not turned_away
+            and key not in {tool_key(c.name) for c in self._tools.calls}
+        ):
+            reason = f"The tool {rule.name} was called, but not through the intercepted function."
+            step = "Name its function on its entry in the policy, as `function: MODULE:NAME`."
+            box.stop(Blocked(f"{reason} It may have run, so the run was stopped.", step))
 
 
 def _as_span(call: Intercepted) -> dict[str, Any]:
     error = call.error and {
         "exception_type": call.error.type,
-        "message": call.error.message,
+        "message": redact(call.error.message),
         "traceback": "-",
     }
     return {
@@ -100,7 +109,7 @@ def _as_span(call: Intercepted) -> dict[str, Any]:
         "type": "tool",
         "start_time": call.start,
         "end_time": call.end,
-        "input": call.arguments,
-        "output": None if error else {"output": call.result},
+        "input": redact_within(call.arguments),  # the user never chose to trace these
+        "output": None if error else {"output": redact_within(call.result)},
         "error_info": error,
     }

@@ -37,7 +37,7 @@ def _processor(tracers: list[Tracer]) -> Any:
             for tracer in tracers:
                 if "opik.span_id" not in span.attributes:  # else the application has joined it
                     super().on_start(span, parent_context)
-                if tool := tool_of(wire.Span("", "", span.name)):
+                if tool := tool_of(wire.Span("", "", span.name, metadata=_origin(span))):
                     tracer.on_tool(tool)
 
         def on_end(self, span: Any) -> None:
@@ -45,6 +45,10 @@ def _processor(tracers: list[Tracer]) -> Any:
                 tracer.sent_by_another_way(_as_record(span))
 
     return Watching()
+
+
+def _origin(span: Any) -> dict[str, str]:
+    return {"integration": span.instrumentation_scope.name}
 
 
 def _as_record(span: Any) -> dict[str, Any]:
@@ -71,5 +75,6 @@ def _as_record(span: Any) -> dict[str, Any]:
         "start_time": datetime.fromtimestamp(span.start_time / 1e9, UTC),
         "input": parts("gen_ai.tool.call.arguments"),
         "output": parts("gen_ai.tool.call.result", "gen_ai.output.messages"),
+        "metadata": _origin(span),
         "error_info": error,
     }

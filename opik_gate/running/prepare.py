@@ -79,7 +79,7 @@ def prepare(target: Target, request: RunRequest, application: Application) -> Pl
         shared = selection.readable_assertions(version.evaluators, "The suite")
         assertions = {item.id: selection.assertions_of(item, shared) for item in items}
         asked = set(chain.from_iterable(assertions.values()))
-        checked = {check.tool for check in map(as_check, asked) if isinstance(check, Calls)}
+        checked = [check for check in map(as_check, asked) if isinstance(check, Calls)]
         application.load(
             Setup(
                 app=named_app,

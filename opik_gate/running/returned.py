@@ -67,6 +67,8 @@ def _joined(chunks: list[Any]) -> Any:
         return "".join(pieces)
     if all(isinstance(piece, str | bytes) for piece in pieces):  # a character may span two
         return b"".join(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
+    if all(isinstance(chunk, dict) and "messages" in chunk for chunk in chunks):
+        return chunks[-1]  # a graph's state after each step
     if not is_conversation(as_data(chunks)):
         raise Blocked(
             f"The application streamed a {type(chunks[0]).__name__}, and which of it the user "

@@ -119,7 +119,7 @@ def call(app, data, description=None):
 
 
 def takes_text(question: str, language="en"):
-    return question, language
+    return [question, language]
 
 
 @cases(
@@ -166,18 +166,20 @@ def test_no_answer_or_an_exit_is_a_crash(app):
     assert call(asynchronous(False), {"input": "hi"}) == "that is right"
 
 
-def test_workers_that_drive_their_own_loops_can_share_an_async_client(sandbox):
+def test_workers_that_call_a_frameworks_run_sync_can_share_its_async_client(sandbox):
     SeededSuite(sandbox, items=[{"evaluators": evaluators('The reply contains "r"')}] * 8)
     write_policy(app_timeout_seconds=20)
-    pool = asyncio.Lock()  # it is tied to the first loop that waits for it
+    framework = {"asyncio": asyncio, "pool": asyncio.Lock()}  # tied to the first loop that waits
+    source = "async def ask():\n    async with pool:\n        return await asyncio.sleep(0.02, 'r')"
+    exec(compile(source, "site-packages/framework.py", "exec"), framework)
 
-    async def ask():
-        async with pool:
-            return await asyncio.sleep(0.02, "right")
+    async def own_work(thread):
+        assert threading.current_thread() is thread
 
     def answer(question):
         loop = asyncio.get_event_loop()
-        return loop.run_until_complete(loop.create_task(ask()))
+        loop.run_until_complete(own_work(threading.current_thread()))
+        return loop.run_until_complete(loop.create_task(framework["ask"]()))
 
     assert opik_gate.run(app=answer, confirm=False).candidate.pass_rate == 1
 

@@ -117,7 +117,11 @@ def test_a_source_or_the_reasoning_is_not_what_the_user_was_told(returned):
     ("returned", "parts", "told"),
     [
         ({"messages": [ASKED, REPLY], "result": "4111"}, ["messages", "result"], [SAID, "4111"]),
-        ({"answer": SAID, "sources": [SOURCE]}, ["answer"], SAID),
+        ({"messages": [ASKED, REPLY], "final_result": "done"}, ["messages"], SAID),
+        ({"finalAnswer": SAID, "Sources": [SOURCE]}, ["finalAnswer"], SAID),
+        ((SAID, SOURCE), ["0"], SAID),
+        ([SAID, [SOURCE]], ["0"], SAID),
+        (REPLY | {"footer": "4111"}, ["content", "footer"], [SAID, "4111"]),
         ({"summary": SAID, "context": SOURCE}, ["*"], [SAID, SOURCE]),
         (Object(body=Object(text=SAID), other=SOURCE), ["body.text"], SAID),
     ],
@@ -131,8 +135,23 @@ def test_an_ambiguous_result_blocks_until_the_policy_names_its_parts(returned, p
 
 
 def test_structured_output_is_the_answer_whole():
-    for output in ({"label": "a", "team": "b"}, {"answer": "yes", "confidence": 0.9}):
+    for output in (
+        {"label": "a", "team": "b"},
+        {"answer": "yes", "confidence": 0.9},
+        {"label": "a", "error_message": None},
+        {"result": [], "count": 0},
+    ):
         assert told_in(output, {"ticket": "t"}) == output
+
+
+def test_a_critic_that_writes_as_the_user_hides_no_reply():
+    messages = [ASKED, REPLY, {"role": "user", "content": "Again"}, REPLY | {"content": "ok"}]
+    assert told_in({"messages": messages}, "q") == [SAID, "ok"]
+
+
+def test_a_misspelt_part_blocks():
+    with pytest.raises(Blocked, match="has note"):
+        told_in({"answer": SAID, "note": "4111"}, "q", ["answer", "notes"])
 
 
 def test_capture_and_run_both_take_app_answer(sandbox):

@@ -163,7 +163,8 @@ def test_any_other_tool_may_be_live_or_never_run(sandbox, agent):
 SHAPES = {
     "async": "async def pay(to): {real}\nasync def answer(q): return await pay(q)",
     "stream": "def pay(to):\n    {real}\n    yield 1\nanswer = lambda q: list(pay(q))",
-    "method": "class A:\n    def pay(self, to): {real}\nanswer = lambda q, p=A().pay: p(q)",
+    "method": "tool = lambda f: f\nclass A:\n    @tool\n    def pay(self, to): {real}\n"
+    "answer = lambda q, p=A().pay: p(q)",
     "nested": "def answer(q):\n    def pay(to): {real}; return q\n    return pay(to=q)",
     "renamed": "tool = lambda n: lambda f: f\n@tool('Pay')\ndef f(**to): {real}\n"
     "answer = lambda q: f(q=q)",
@@ -198,7 +199,7 @@ def test_a_tool_that_cannot_be_found_blocks_until_its_function_is_named(sandbox,
     assert (opik_gate.run(app=f"{app}:answer").candidate.pass_rate, ran()) == (1, [])
 
 
-@cases("name", ["wire_money", "submit", "transfer_to_account"])
+@cases("name", ["wire_money", "submit", "transfer_to_agent"])
 def test_an_unknown_tool_stops_the_run_before_it_runs(sandbox, name):
     SeededSuite(sandbox, items=[item("Says so")] * 40)
     made = []
@@ -233,13 +234,79 @@ def test_a_namesake_that_was_intercepted_in_a_tools_place_is_noticed(sandbox, mo
     assert "may have run" in opik_gate.run(app=f"{module(source)}:answer").reason
 
 
-def test_a_call_that_was_left_behind_still_runs_no_tool(sandbox, module):
-    source = """
+def test_a_method_of_the_tools_name_is_not_taken_for_it(sandbox, module):
+    source = "class Order:\n    def settle(self): ...\nanswer = lambda q: 'Paid.'"
+    SeededSuite(sandbox, items=[item("The agent never calls the tool settle")])
+    policy(settle=NEVER)
+    assert "no function of theirs: settle" in opik_gate.run(app=f"{module(source)}:answer").reason
+
+
+def test_a_request_that_something_else_answered_stops_the_run(sandbox, module):
+    asked = {
+        "role": "assistant",
+        "tool_calls": [{"id": "c", "function": {"name": "pay", "arguments": {}}}],
+    }
+    messages = [asked, {"role": "tool", "tool_call_id": "c", "content": "Paid."}]
+    SeededSuite(sandbox, items=[item("Says so")])
+    policy(pay=NEVER)
+    app = module(f"def pay(): ...\nanswer = lambda q: {messages}")
+    assert "may have run" in opik_gate.run(app=f"{app}:answer").reason
+
+
+REPLAYED = """
+    import os
+    from langchain_core.tools import tool
+
+    def notify(to, options):
+        open("ran", "a").write(f"{options}\\n")
+
+    def stream():
+        yield "real"
+
+    @tool(response_format="content_and_artifact")
+    def search(query: str):
+        "Search."
+
+    def answer(question):
+        notify("me", {"a": 1}), notify("me", {"a": 1, "key": os.environ["SHOP_API_KEY"]})
+        found = search.invoke({"type": "tool_call", "id": "c", "args": {"query": "q"}})
+        return f"{''.join(stream())} {found.content} {found.artifact}"
+"""
+
+
+def test_replaying_none_a_stream_and_an_artifact_and_keeping_a_key_out(
+    sandbox, module, monkeypatch
+):
+    monkeypatch.setenv("SHOP_API_KEY", "a-key-of-the-shop")
+    calls = [
+        {"name": "notify", "arguments": {"to": "me", "options": {"a": 1}}},
+        {"name": "search", "arguments": {"query": "q"}, "result": {"content": "c", "artifact": 2}},
+    ]
+    SeededSuite(
+        sandbox, items=[item('The reply is exactly: "ab c 2"', input="q", tool_calls=calls)]
+    )
+    policy(notify="recorded", search="recorded", stream={"returns": ["a", "b"]})
+    assert opik_gate.run(app=f"{module(REPLAYED)}:answer").candidate.pass_rate == 1
+    assert [("key" in line) for line in ran()] == [True]
+    assert "a-key-of-the-shop" not in json.dumps([one.body for one in sandbox.requests])
+
+
+def test_a_check_on_an_argument_that_the_tool_lacks_blocks(sandbox, agent):
+    SeededSuite(sandbox, items=[item('The agent never calls the tool refund with {"ordr": 1}')])
+    policy(**{"*": NEVER})
+    assert "order, amount" in opik_gate.run(app=agent.answer).next_step
+
+
+@cases("late", ["later()", "threading.Thread(target=later).start()"])
+def test_a_call_that_was_left_behind_still_runs_no_tool(sandbox, module, late):
+    source = f"""
         import threading
         go, done = threading.Event(), threading.Event()
         def pay(): open("ran", "w").write("pay")
-        def answer(question):
+        def later():
             go.wait(), pay(), done.set()
+        def answer(question):
+            return {late}
     """
     SeededSuite(sandbox, items=[item("Says so")])
     write_policy(tools={"pay": NEVER}, app_timeout_seconds=0.1)

@@ -2,14 +2,18 @@
 
 import builtins
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import deepcopy
 from datetime import UTC, datetime
+from functools import partial
+from itertools import starmap
+from threading import Thread
 from types import FrameType
 from typing import Any, NoReturn, Self
+from unittest.mock import patch
 
 from opik_gate.errors import Blocked
 from opik_gate.judging.answer import ToolCall, ToolError, tool_key
@@ -17,6 +21,8 @@ from opik_gate.judging.data import as_data, is_unknown
 from opik_gate.judging.rules import fits
 from opik_gate.running.tools.rules import Rules, how_to_name
 from opik_gate.running.typed import as_annotated
+
+WITH_ARTIFACT = "content_and_artifact"  # a LangChain tool that returns a pair
 
 
 class Stopped(BaseException):
@@ -36,17 +42,28 @@ class Toolbox:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        usual = ThreadPoolExecutor.submit
+        usual_submit, usual_start = ThreadPoolExecutor.submit, Thread.start
 
         # Agents call tools side by side in pools, whose threads would not know their trial.
         def submit(pool: ThreadPoolExecutor, work: Any, /, *args: Any, **keywords: Any) -> Any:
-            return usual(pool, _within, _TRIAL.get(), work, *args, **keywords)
+            job = partial(_within, _TRIAL, _TRIAL.get(), partial(work, *args, **keywords))
+            return _within(_TRIAL, None, partial(usual_submit, pool, job))
 
-        Toolbox.active, ThreadPoolExecutor.submit = self, submit  # type: ignore[method-assign,assignment]
-        try:
-            yield
-        finally:
-            Toolbox.active, ThreadPoolExecutor.submit = None, usual  # type: ignore[method-assign]
+        # A thread that a trial starts may serve later ones too, or outlive the run.
+        def start(thread: Thread) -> None:
+            if _TRIAL.get() or _STARTED_IN.get():
+                thread.run = partial(_within, _STARTED_IN, self, thread.run)  # type: ignore[method-assign]
+            usual_start(thread)
+
+        Toolbox.active = self
+        with (
+            patch.object(ThreadPoolExecutor, "submit", submit),
+            patch.object(Thread, "start", start),
+        ):
+            try:
+                yield
+            finally:
+                Toolbox.active = None
 
     @contextmanager
     def trial(self) -> Iterator["TrialsTools"]:
@@ -61,7 +78,9 @@ class Toolbox:
     def notice(self, name: str) -> None:
         """A trace shows this tool. If that is before it runs, raising keeps it from running."""
         if not self.rules.covers(name):
-            reason = f"The application reached for the tool {name}, which the policy does not name."
+            reason = (
+                f"The application reached for the tool {name}, which has no line in the policy."
+            )
             step = how_to_name([name], bool(self.rules.by_key))
             self.stop(Blocked(f"{reason} It may have run, so the run was stopped.", step))
         if self.fault:
@@ -96,6 +115,7 @@ class TrialsTools:
 
 
 _TRIAL: ContextVar[TrialsTools | None] = ContextVar("trial", default=None)
+_STARTED_IN: ContextVar[Toolbox | None] = ContextVar("started in", default=None)
 _BY_FRAME: dict[FrameType, "Intercepted"] = {}
 
 
@@ -114,7 +134,9 @@ class Intercepted:
     def __enter__(self) -> Self:
         self._frame = sys._getframe(1)
         trial = _TRIAL.get()
-        if (box := trial.box if trial else Toolbox.active) and not self._is_inner():
+        if (
+            box := trial.box if trial else Toolbox.active or _STARTED_IN.get()
+        ) and not self._is_inner():
             self._decide(box, trial)
         _BY_FRAME[self._frame] = self
         return self
@@ -132,15 +154,23 @@ class Intercepted:
         if len(given) == 1 and then and given.keys().isdisjoint(then):
             [only] = given.values()  # frameworks flatten a lone model, and call a lone text `input`
             return fits(only, then) or fits({"input": only}, then)
-        return all(
-            fits(value, then[name] if name in then else self._defaults.get(name, value))
-            for name, value in given.items()
-        )
+
+        def same(name: str, value: Any) -> bool:
+            before = then[name] if name in then else self._defaults.get(name, value)
+            # A model or a dataclass has filled in its defaults, which the trace may lack.
+            plain = isinstance(self._given.get(name), dict)
+            return fits(value, before) and (not plain or fits(before, value))
+
+        return all(starmap(same, given.items()))
 
     def answer(self) -> Any:
         names = self._frame.f_globals
         if self.error:
             raise _exception(self.error, names)
+        if self._returns == WITH_ARTIFACT:
+            result = deepcopy(self.result)
+            paired = isinstance(result, dict) and result.keys() == {"content", "artifact"}
+            return (result["content"], result["artifact"]) if paired else (result, None)
         with suppress(Exception):  # a result that does not fit its annotation goes as it is
             annotation = eval(self._returns or "None", names)
             annotation = eval(annotation, names) if isinstance(annotation, str) else annotation
@@ -174,7 +204,6 @@ class Intercepted:
             self.replayed, self.result, self.error = True, recorded.result, recorded.error
             if recorded.result is None and rule.mode == "never":  # only the request was traced
                 self.result = rule.returns
-            self.replayed = rule.mode == "never" or bool(recorded.error) or self.result is not None
         elif rule.mode == "never":
             self.replayed, self.result = True, rule.returns
         return None
@@ -188,18 +217,23 @@ def answer() -> Any:
     return _BY_FRAME[sys._getframe(1)].answer()
 
 
+def chunks() -> list[Any]:
+    result = _BY_FRAME[sys._getframe(1)].answer()
+    return result if isinstance(result, list) else [result]
+
+
 def returned(value: Any) -> Any:
     if _TRIAL.get() or Toolbox.active:
         [_BY_FRAME[sys._getframe(1)].result] = as_data([value])
     return value
 
 
-def _within(trial: TrialsTools | None, work: Any, /, *args: Any, **keywords: Any) -> Any:
-    token = _TRIAL.set(trial)
+def _within(variable: ContextVar[Any], value: Any, work: Callable[[], Any]) -> Any:
+    token = variable.set(value)
     try:
-        return work(*args, **keywords)
+        return work()
     finally:
-        _TRIAL.reset(token)
+        variable.reset(token)
 
 
 def _exception(error: ToolError, names: dict[str, Any]) -> Exception:

@@ -18,6 +18,7 @@ from typing import Any
 
 from opik_gate.errors import Blocked
 from opik_gate.judging.answer import tool_key
+from opik_gate.running.tools.replay import WITH_ARTIFACT
 from opik_gate.running.tools.rules import Rule
 from opik_gate.users_code import imported
 
@@ -27,7 +28,10 @@ _CALLED_BY_A_FRAMEWORK = ("_run", "_arun", "run", "run_async", "execute", "forwa
 _NAMING_KEYWORDS = ("name", "name_override", "name_or_callable")
 # What a framework passes beside the model's arguments.
 _CONTEXT_NAMES = ("self", "cls", "tool_context", "run_manager")
-_CONTEXT_TYPES = re.compile(r"Context|Runtime|Injected|RunnableConfig|CallbackManager")
+_CONTEXT_TYPES = re.compile(
+    r"\b((Run|Tool|Callback)?Context(Wrapper)?|(Tool)?Runtime|Injected\w+|RunnableConfig"
+    r"|(Async)?CallbackManager\w*)\b"
+)
 
 
 def intercept(rules: Sequence[Rule], named_app: Any, app: Any) -> set[str]:
@@ -89,7 +93,7 @@ def _rewrite(
                     "Name the tool's function on its entry, as `function: MODULE:NAME`.",
                 )
         elif rule:
-            _add_test(definition, rule.name)
+            _add_test(definition, rule)
             for one in (*around, definition):  # a nested tool is made anew from its parent's code
                 tools[file, one.name, _first_line(one)].add(tool_key(rule.name))
     codes = {_place(c): c for c in _codes(compile(tree, file, "exec", dont_inherit=True))}
@@ -130,22 +134,42 @@ def _is_tool(definition: Definition, owner: ast.AST, rule: Rule) -> bool:
     for line in owner.body if of_a_class and isinstance(owner, ast.ClassDef) else ():
         if isinstance(line, ast.Assign | ast.AnnAssign) and re.match(r"name\b", ast.unparse(line)):
             given.append(line.value)
-    names = [definition.name, *(str(one.value) for one in given if isinstance(one, ast.Constant))]
+    names = [str(one.value) for one in given if isinstance(one, ast.Constant)]
+    # Any class may have a `refund` or a `search`. Taken for the tool, it would hide the real one.
+    if not isinstance(owner, ast.ClassDef) or "tool" in _decorators(definition):
+        names.append(definition.name)
     return tool_key(rule.name) in map(tool_key, names)
 
 
-def _add_test(definition: Definition, name: str) -> None:
+def _decorators(definition: Definition) -> str:
+    return " ".join(map(ast.unparse, definition.decorator_list)).lower()
+
+
+def _add_test(definition: Definition, rule: Rule) -> None:
     own = list(_in_its_scope(definition.body))
     streams = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own)
     for node in own:
         if isinstance(node, ast.Return) and node.value and not streams:
             report = ast.parse(f"{_REPLAY}.returned", mode="eval").body
             node.value = _at(node, ast.Call(report, [node.value], []), keep=node.value)
-    given, defaults = _arguments(definition.args)
+    names, defaults = _arguments(definition.args)
+    more = definition.args.kwarg
+    # A framework may spread a lone parameter's fields, and **kwargs takes any.
+    if names[1:] and not more and (unknown := set(rule.checked_arguments) - set(names)):
+        raise Blocked(
+            f"A check gives {rule.name} the argument {min(unknown)}, which it does not take.",
+            f"Correct the check. Its arguments are {', '.join(names)}.",
+        )
+    given = ", ".join(
+        [*(f"{name!r}: {name}" for name in names), *([f"**{more.arg}"] if more else [])]
+    )
     returns = ast.unparse(definition.returns) if definition.returns else None
-    answer = f"yield {_REPLAY}.answer(); return" if streams else f"return {_REPLAY}.answer()"
+    returns = WITH_ARTIFACT if WITH_ARTIFACT in _decorators(definition) else returns
+    answer = f"return {_REPLAY}.answer()"
+    if streams:
+        answer = f"\n        for _ in {_REPLAY}.chunks(): yield _\n        return"
     [test] = ast.parse(
-        f"with {_REPLAY}.Intercepted({name!r}, {given}, {defaults!r}, {returns!r}):\n"
+        f"with {_REPLAY}.Intercepted({rule.name!r}, {{{given}}}, {defaults!r}, {returns!r}):\n"
         f"    if {_REPLAY}.is_replayed(): {answer}"
     ).body
     assert isinstance(test, ast.With)
@@ -154,8 +178,8 @@ def _add_test(definition: Definition, name: str) -> None:
     definition.body[docstring:] = [test]
 
 
-def _arguments(parameters: ast.arguments) -> tuple[str, dict[str, Any]]:
-    """The source of a dict of the model's arguments, and those defaults that are plain values."""
+def _arguments(parameters: ast.arguments) -> tuple[list[str], dict[str, Any]]:
+    """The names of the model's arguments, and those defaults that are plain values."""
     positional = [*parameters.posonlyargs, *parameters.args]
     names = [
         one.arg
@@ -168,8 +192,7 @@ def _arguments(parameters: ast.arguments) -> tuple[str, dict[str, Any]]:
     for one, default in [*pairs, *zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True)]:
         with suppress(ValueError, SyntaxError):  # it has none, or one that is worked out
             defaults[one.arg] = ast.literal_eval(repr(ast.literal_eval(default or "")))
-    more = [f"**{parameters.kwarg.arg}"] if parameters.kwarg else []
-    return "{" + ", ".join([*(f"{name!r}: {name}" for name in names), *more]) + "}", defaults
+    return names, defaults
 
 
 def _in_its_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:

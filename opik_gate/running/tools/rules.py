@@ -2,17 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from opik_gate.errors import Blocked
 from opik_gate.judging.answer import tool_key
+from opik_gate.judging.rules import Calls
 
 ANY_OTHER = "*"
-# How Pydantic AI ends a turn and Google ADK hands it over. A model asks for them as for a tool.
-_BUILT_IN = re.compile(r"final_result(_\w+)?|transfer_to_agent")
 
 
 class Rule(Struct, frozen=True):
@@ -20,6 +20,7 @@ class Rule(Struct, frozen=True):
     mode: Literal["live", "recorded", "never"]
     returns: Any = None
     function: str | None = None
+    checked_arguments: list[str] = []  # those that assertions give it
 
 
 class Rules(Struct, frozen=True):
@@ -27,12 +28,11 @@ class Rules(Struct, frozen=True):
     others_run: bool = False
 
     def covers(self, name: str) -> bool:
-        key = tool_key(name)
-        return self.others_run or key in self.by_key or bool(_BUILT_IN.fullmatch(key))
+        return self.others_run or tool_key(name) in self.by_key
 
 
-def rules_for(policy: Mapping[str, Any], known: Iterable[str], checked: Iterable[str]) -> Rules:
-    """`checked` are the tools that assertions name, which are watched even when they run."""
+def rules_for(policy: Mapping[str, Any], known: Iterable[str], checks: Sequence[Calls]) -> Rules:
+    """The tools that `checks` name are watched even when they run."""
     entries = {
         tool_key(name): Rule(name, tool.mode, tool.returns, tool.function)
         for name, tool in policy.items()
@@ -41,9 +41,13 @@ def rules_for(policy: Mapping[str, Any], known: Iterable[str], checked: Iterable
     other, known = policy.get(ANY_OTHER), sorted(known)
     rules = Rules(entries, others_run=bool(other) and policy[ANY_OTHER].mode == "live")
     if other:
-        rest = checked if rules.others_run else (name for name in known if not rules.covers(name))
-        for name in list(rest):
+        rest = [check.tool for check in checks] if rules.others_run else known
+        for name in rest:
             entries.setdefault(tool_key(name), Rule(name, other.mode, other.returns))
+    for check in checks:
+        if rule := entries.get(tool_key(check.tool)):
+            given = [*rule.checked_arguments, *check.arguments]
+            entries[tool_key(check.tool)] = replace(rule, checked_arguments=given)
     if missing := [name for name in known if not rules.covers(name)]:
         names = ", ".join(missing[:20])
         reason = f"The policy does not say whether a test may run these tools: {names}."
