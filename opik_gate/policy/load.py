@@ -49,10 +49,12 @@ def load_policy(
 def find_policy(named: str | os.PathLike[str] | None = None) -> Path | None:
     if named := os.fspath(named or "").strip() or os.environ.get("OPIK_GATE_POLICY", "").strip():
         return _working_directory() / os.path.expanduser(named)
-    root = project_root()
+    start, root = _working_directory(), project_root()
+    nearest_first = [one for one in (start, *start.parents) if one.is_relative_to(root)]
     places = (
         (folder / FILE_NAME).with_suffix(suffix)
-        for folder in (root, root / ".opik")
+        for above in nearest_first
+        for folder in (above, above / ".opik")
         for suffix in (".yaml", ".yml")
     )
     # A dangling link is a policy that someone meant, not a reason to use the defaults.

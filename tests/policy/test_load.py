@@ -180,7 +180,6 @@ def test_where_the_policy_is_looked_for(tmp_path, monkeypatch):
     for folder in (".git", ".opik", "src"):
         (tmp_path / folder).mkdir()
     monkeypatch.chdir(tmp_path / "src")
-    Path("opik-release-policy.yaml").touch()
     assert load_policy().path is None
     for name in (
         ".opik/opik-release-policy.yml",
@@ -201,3 +200,13 @@ def test_a_missing_file_is_never_the_defaults(sandbox, monkeypatch):
     monkeypatch.setenv("OPIK_GATE_POLICY", ".")
     assert_blocked(as_json("verify", "suite"), "Is a directory")
     assert sandbox.requests == []
+
+
+def test_the_nearest_policy_counts_and_none_above_the_repository(tmp_path, monkeypatch):
+    (tmp_path / "repo/.git").mkdir(parents=True), (tmp_path / "repo/shop/src").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "repo/shop/src")
+    found = []
+    for number, folder in enumerate(["", "repo", "repo/shop"]):
+        (tmp_path / folder / "opik-release-policy.yaml").write_text(f"min_items: {number}")
+        found.append(load_policy().rules.min_items)
+    assert found == [10, 1, 2]
