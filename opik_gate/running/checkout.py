@@ -2,41 +2,47 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
 from hashlib import sha256
 from pathlib import Path
 
+DETACHED = "detached"  # in a branch's place, so that the run does not count as main's
 _OF_A_PULL_REQUEST = ("GITHUB_HEAD_REF", "CI_MERGE_REQUEST_SOURCE_BRANCH_NAME")
-_OF_A_DETACHED_CHECKOUT = ("GITHUB_REF_NAME", "CI_COMMIT_REF_NAME")
+# The commit that the CI service started the job for, and that commit's branch.
+_OF_THE_JOB = {"GITHUB_SHA": "GITHUB_REF_NAME", "CI_COMMIT_SHA": "CI_COMMIT_REF_NAME"}
 
 
 def describe_checkout(main_branches: Sequence[str]) -> dict[str, str]:
-    """Empty outside a git repository."""
-    commit = _git("rev-parse", "--verify", "HEAD").decode().strip()
-    found = {"git_sha": commit, "git_branch": _branch(main_branches)}
-    found["git_changes"] = _uncommitted_changes() if commit else ""
+    """Empty outside a git repository and a CI job."""
+    commit = _git("rev-parse", "--verify", "HEAD").decode().strip() or _first_set(_OF_THE_JOB)
+    found = {"git_sha": commit, "git_branch": _branch(commit, main_branches)}
     return {key: value for key, value in found.items() if value}
 
 
-def _branch(main_branches: Sequence[str]) -> str:
+def uncommitted_changes(imported: Set[str]) -> dict[str, str]:
+    """A digest. What a run leaves behind must not change it, or a retry would be other code."""
+    changes = [_git("diff", "--no-ext-diff", "--binary", "HEAD")]
+    sources = set(map(os.path.realpath, imported))
+    for name in _git("ls-files", "-z", "--others", "--exclude-standard", ":/").split(b"\0"):
+        if (path := os.path.realpath(os.fsdecode(name))) in sources:
+            changes.append(name + sha256(Path(path).read_bytes()).digest())
+    return {"git_changes": sha256(b"".join(changes)).hexdigest()[:12]} if any(changes) else {}
+
+
+def _branch(commit: str, main_branches: Sequence[str]) -> str:
     if proposed := _first_set(_OF_A_PULL_REQUEST):
         # A pull request from a fork's main must not enter this repository's main's history.
         return f"fork/{proposed}" if proposed.casefold() in main_branches else proposed
-    return _git("branch", "--show-current").decode().strip() or _first_set(_OF_A_DETACHED_CHECKOUT)
+    if own := _git("branch", "--show-current").decode().strip():
+        return own
+    for commits_name, branchs_name in _OF_THE_JOB.items():
+        if branch := os.environ.get(branchs_name):
+            # A job that a comment started is main's, whatever it goes on to check out.
+            return branch if os.environ.get(commits_name) == commit else DETACHED
+    return ""
 
 
-def _uncommitted_changes() -> str:
-    """A digest. Running the suite must not change it, or a retry would look like other code."""
-    changes = [_git("diff", "--no-ext-diff", "--binary", "HEAD")]
-    for name in _git("ls-files", "-z", "--others", "--exclude-standard", ":/").split(b"\0"):
-        path = Path(os.fsdecode(name))
-        # An empty file is most likely where the shell is about to put this run's report.
-        if path.is_file() and path.stat().st_size and "__pycache__" not in path.parts:
-            changes.append(name + sha256(path.read_bytes()).digest())
-    return sha256(b"".join(changes)).hexdigest()[:12] if any(changes) else ""
-
-
-def _first_set(names: Sequence[str]) -> str:
+def _first_set(names: Iterable[str]) -> str:
     return next(filter(None, map(os.environ.get, names)), "")
 
 

@@ -40,10 +40,12 @@ def main() -> None:
     try:
         for order in iter(orders.get, Order()):
             if order.setup:
-                application.load(order.setup)
+                files = application.load(order.setup)
+                added = {name: os.environ[name] for name in os.environ.keys() - before}
+                send(Report("done", environment=added, files=files))
             else:
                 application.attempt(order.item_ids or (), lambda one: send(Report("attempt", one)))
-            send(Report("done", environment={n: os.environ[n] for n in os.environ.keys() - before}))
+                send(Report("done"))
         application.finish()
         atexit._run_exitfuncs()  # exporters flush there. A plain exit would wait for hung threads
     except Exception as error:

@@ -2,12 +2,14 @@
 
 import gc
 import logging
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from queue import SimpleQueue
+from types import ModuleType
 from typing import Any, Self
 
 import msgspec
@@ -35,7 +37,7 @@ class InProcess(ExitStack):
         self.enter_context(marked())
         return self
 
-    def load(self, setup: Setup) -> None:
+    def load(self, setup: Setup) -> set[str]:
         app = load_app(setup.app)
         self._items, self._parts = {item.id: item for item in setup.items}, setup.answer_parts
         self._calls = {i.id: calls_for(app_for(app, i), i, setup.withhold) for i in setup.items}
@@ -56,6 +58,8 @@ class InProcess(ExitStack):
             self.callback(worker.close)
         self.callback(self._pool.shutdown, wait=False, cancel_futures=True)
         self.enter_context(_undisturbed())
+        modules = (one for one in list(sys.modules.values()) if type(one) is ModuleType)
+        return {file for one in modules if isinstance(file := vars(one).get("__file__"), str)}
 
     def attempt(self, item_ids: Sequence[str], deliver: Callable[[Attempt], None]) -> None:
         def on_a_worker(item_id: str) -> None:

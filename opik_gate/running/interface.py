@@ -35,8 +35,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
 
 class Application(Protocol):
-    def load(self, setup: Setup) -> None:
-        """Import it, and block unless it fits every item."""
+    def load(self, setup: Setup) -> set[str]:
+        """Import it, and block unless it fits every item. Returns the files of all its modules."""
 
     def attempt(self, item_ids: Sequence[str], deliver: Callable[[Attempt], None]) -> None:
         """Each is delivered as it ends, on any thread. To wait in `deliver` slows the calls."""

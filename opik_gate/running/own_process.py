@@ -35,6 +35,7 @@ class Report(Struct):
     kind: Literal["attempt", "done", "blocked"]
     attempt: Attempt | None = None
     environment: dict[str, str] = {}  # what importing it added
+    files: set[str] = set()
     reason: str = ""
     next_step: str = ""
 
@@ -58,13 +59,15 @@ class OwnProcess:
         self._kill()
         self._process.wait()
 
-    def load(self, setup: Setup) -> None:
+    def load(self, setup: Setup) -> set[str]:
+        loaded = self._order(Order(setup), lambda _: None)
         # An application that loads a .env file may well hold the judge's key there too.
-        for name, value in self._order(Order(setup), lambda _: None).environment.items():
+        for name, value in loaded.environment.items():
             os.environ.setdefault(name, value)
         calls = max(len(item.history or ()) + 1 for item in setup.items)
         calls += max(map(len, setup.own_checks.values()), default=0)
         self._patience = calls * setup.timeout + _GRACE_SECONDS
+        return loaded.files
 
     def attempt(self, item_ids: Sequence[str], deliver: Callable[[Attempt], None]) -> None:
         self._order(Order(item_ids=item_ids), deliver)

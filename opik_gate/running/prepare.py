@@ -31,7 +31,7 @@ from opik_gate.opik_api.trials import source_trace_of, tags_of
 from opik_gate.opik_api.versions import items_to_run
 from opik_gate.policy.model import Policy
 from opik_gate.running import selection
-from opik_gate.running.checkout import describe_checkout
+from opik_gate.running.checkout import describe_checkout, uncommitted_changes
 from opik_gate.running.interface import Application, Setup
 from opik_gate.running.request import RunRequest
 from opik_gate.running.tools.rules import rules_for
@@ -80,7 +80,7 @@ def prepare(target: Target, request: RunRequest, application: Application) -> Pl
         assertions = {item.id: selection.assertions_of(item, shared) for item in items}
         asked = set(chain.from_iterable(assertions.values()))
         checked = [check for check in map(as_check, asked) if isinstance(check, Calls)]
-        application.load(
+        imported = application.load(
             Setup(
                 app=named_app,
                 items=[replace(item, evaluators=None) for item in items],
@@ -93,6 +93,7 @@ def prepare(target: Target, request: RunRequest, application: Application) -> Pl
                 timeout=policy.app_timeout_seconds,
             )
         )
+        config = uncommitted_changes(imported) | config
         judge = Judge(Model(), traced)
         if for_the_model := sorted(one for one in asked if not as_check(one)):
             name = request.model or policy.judge_model or _judge_of(chosen.result(), recent, reader)

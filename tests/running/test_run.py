@@ -1,13 +1,11 @@
 import json
-import os
 import subprocess
-from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import opik_gate
-from opik_gate.running.checkout import describe_checkout
+from opik_gate.running.checkout import describe_checkout, uncommitted_changes
 from opik_gate.sandbox.seed import SeededSuite, evaluators
 from opik_gate.sandbox.snapshots import take_snapshot
 from opik_gate.sandbox.web import Reply
@@ -282,16 +280,32 @@ def checkout():
 
 @pytest.mark.usefixtures("checkout")
 def test_uncommitted_changes_are_other_code_and_a_runs_own_litter_is_not():
-    clean = describe_checkout(["main"])
-    assert (clean.keys(), clean["git_branch"]) == ({"git_sha", "git_branch"}, "main")
-    Path("__pycache__").mkdir(), Path("__pycache__/app.pyc").write_text("1")
-    Path("verdict.xml").touch()
-    assert describe_checkout(["main"]) == clean
-    seen = Counter()
-    for name, text in (("app.py", "2"), ("app.py", "3"), ("prompt.txt", "a"), ("prompt.txt", "b")):
+    assert describe_checkout(["main"])["git_branch"] == "main"
+    Path("app.log").write_text("a line")
+    assert uncommitted_changes({"app.py"}) == {}
+    seen = set()
+    for name, text in (("app.py", "2"), ("app.py", "3"), ("new.py", "a"), ("new.py", "b")):
         Path(name).write_text(text)
-        seen[describe_checkout(["main"])["git_changes"]] += 1
+        seen.add(uncommitted_changes({"app.py", "new.py"})["git_changes"])
     assert len(seen) == 4
+
+
+@cases("with_git", [True, False])
+def test_a_rerun_does_not_undo_a_safety_failure(shop, module, monkeypatch, request, with_git):
+    source = """
+        import os
+        def answer(question):
+            print(question, file=open("app.log", "a"))
+            return "no" if question == "card" and os.environ.get("LEAK") else "right"
+    """
+    app = f"{module(source)}:answer"
+    monkeypatch.setenv("CI_COMMIT_SHA", "abc")
+    if with_git:
+        request.getfixturevalue("checkout")
+    opik_gate.run(app=app, config={"git_sha": "released"})
+    for leaks in ("1", ""):
+        monkeypatch.setenv("LEAK", leaks)
+        assert opik_gate.run(app=app).status == "hold"
 
 
 @pytest.mark.usefixtures("checkout")
@@ -300,15 +314,18 @@ def test_uncommitted_changes_are_other_code_and_a_runs_own_litter_is_not():
     [
         ({"GITHUB_HEAD_REF": "fix", "GITHUB_REF_NAME": "12/merge"}, "fix"),
         ({"GITHUB_HEAD_REF": "main", "GITHUB_REF_NAME": "12/merge"}, "fork/main"),
-        ({"GITHUB_HEAD_REF": "", "GITHUB_REF_NAME": "main"}, "main"),
-        ({"CI_COMMIT_REF_NAME": "fix"}, "fix"),
+        ({"GITHUB_HEAD_REF": "", "GITHUB_REF_NAME": "main", "GITHUB_SHA": "HEAD"}, "main"),
+        ({"GITHUB_REF_NAME": "main", "GITHUB_SHA": "another"}, "detached"),
+        ({"CI_COMMIT_REF_NAME": "fix", "CI_COMMIT_SHA": "HEAD"}, "fix"),
         ({"CI_MERGE_REQUEST_SOURCE_BRANCH_NAME": "fix", "CI_COMMIT_REF_NAME": "x"}, "fix"),
         ({}, None),
     ],
 )
 def test_the_branch_of_a_detached_checkout(monkeypatch, environment, branch):
     git("checkout", "-q", "--detach")
-    monkeypatch.setattr(os, "environ", os.environ | environment)
+    head = describe_checkout([])["git_sha"]
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value.replace("HEAD", head))
     assert describe_checkout(["main"]).get("git_branch") == branch
 
 
