@@ -26,6 +26,7 @@ class RecordedVerdict(Struct, frozen=True):
     baseline_id: str
     passed_gate: bool | None = None  # it is fit to be a baseline; None if 0.1.0 stored it
     failures_known: bool = False  # each failing item had never passed, or was accepted
+    policy: Any = None  # the values that it was given under
 
 
 class Acceptance(Struct, frozen=True):

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 
 from opik_gate.chat import as_text
 from opik_gate.decision.figures import MeasuredRun
+from opik_gate.decision.runs import Run
 from opik_gate.reports.outline import one_line
 from opik_gate.secrets import HIDDEN, redact
 from opik_gate.verifying.result import Difference
+from opik_gate.wording import counted
 
 _MOST_DIFFERENCES = 50
 _LONGEST_VALUE = 200
@@ -33,6 +35,23 @@ def differences(baseline: MeasuredRun, candidate: MeasuredRun) -> list[Differenc
             kind, name, _shown(name, old.get((kind, name))), _shown(name, new.get((kind, name)))
         )
         for kind, name in [n for n in names if old.get(n) != new.get(n)][:_MOST_DIFFERENCES]
+    ]
+
+
+def policy_differences(baseline: Run, now: dict[str, Any]) -> list[Difference]:
+    """A change can loosen its own gate. Only keys that both releases have are compared."""
+    then = baseline.verdict and baseline.verdict.policy
+    names = sorted(then.keys() & now.keys() - {"suites"}) if isinstance(then, dict) else []
+
+    def shown(value: Any) -> str | None:
+        """A waiver's reason or a tool's answer is too long for a line, and not for Slack."""
+        nested = isinstance(value, dict) or (isinstance(value, list) and dict in map(type, value))
+        return counted(len(value), "line") if nested else _shown("", value)
+
+    return [
+        Difference("policy", name, shown(then[name]), shown(now[name]))
+        for name in names
+        if then and then[name] != now[name]
     ]
 
 

@@ -20,7 +20,7 @@ from opik_gate.policy.model import Waiver
 from opik_gate.reports.outline import one_line
 from opik_gate.verifying import result as r
 from opik_gate.verifying.cases import Cases, run_named
-from opik_gate.verifying.differences import differences
+from opik_gate.verifying.differences import differences, policy_differences
 from opik_gate.verifying.next_step import next_step, ways_out
 from opik_gate.wording import counted, sentences
 
@@ -44,17 +44,18 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
     errors, retried = c.evidence.errors, c.evidence.failed_in_own_code
     cases = Cases(links, choice.baseline, choice.candidate, errors, retried, suite.plain)
     waivers = [w for w in c.policy.waivers if w.item in c.candidate.reading.items]
-    earlier = c.evidence.last_good or c.baseline
+    earlier, used = c.evidence.last_good or c.baseline, policy_used(policy)
     result = r.Result(
         status=verdict.status,
-        policy=policy_used(policy),
+        policy=used,
         suite=r.SuiteUsed(suite.name, suite.id, choice.candidate.version),
         baseline=_summary(c.baseline.reading, before, links),
         baseline_reason=choice.reason,
         candidate=_summary(c.candidate.reading, after, links),
         since=verdict.since,
         counts=_counts(c),
-        differences=differences(earlier, c.candidate),
+        differences=policy_differences(earlier.reading.run, used.values)
+        + differences(earlier, c.candidate),
         differences_since=run_named(earlier.reading.run),
         criteria=[_criterion(name, row) for name, row in verdict.rows.items()],
         passed_gate=verdict.passed_gate,

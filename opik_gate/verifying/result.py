@@ -117,7 +117,7 @@ class WaiverUsed(Struct):
 
 
 class Difference(Struct):
-    kind: str  # models, prompt or config
+    kind: str  # policy, models, prompt or config
     name: str
     baseline: str | None
     candidate: str | None

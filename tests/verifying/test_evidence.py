@@ -48,6 +48,17 @@ def test_what_differs_between_the_runs_is_named_and_no_key_is(suite):
     assert all(text in shown() for text in ("models called: big → small", *ids))
 
 
+def test_a_change_that_loosens_its_own_gate_is_shown(suite):
+    suite.run(), suite.run()
+    verify("suite", "--record")
+    suite.run({0: "F"})
+    result = verify(max_regressions=1, tools={"pay": {"returns": "a customer's name"}})
+    assert [tuple(one.values()) for one in result["differences"]] == [
+        ("policy", "max_regressions", "0", "1"),
+        ("policy", "tools", "0 lines", "1 line"),
+    ]
+
+
 def test_no_kind_of_key_in_a_config_is_shown(suite):
     for value in ("planted-1", "planted-2"):
         names = ("secret_key", "accessToken", "azure_openai_key", "max_tokens")
