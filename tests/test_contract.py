@@ -93,6 +93,23 @@ def test_a_judge_with_no_key_blocks(team, monkeypatch):
     assert "Error" in result["reason"]
 
 
+def test_the_judges_span_tells_a_result_that_is_late_from_one_that_will_not_come(team, sandbox):
+    from opik_gate.opik_api.client import connect
+    from opik_gate.opik_api.spans import judge_gave_up
+    from opik_gate.policy.load import load_policy
+    from opik_gate.verifying.target import Request, find_target
+
+    team.add_items(2)
+    sandbox.model.garbles = "q1"
+    team.run(experiment_name=team.project)
+    target = find_target(Request(team.name, candidate_id=team.project), load_policy())
+    [reading] = until(lambda: [r for r in target.reader().read([target.candidate]) if r.finished])
+    gave_up = {
+        i.input: judge_gave_up(connect(), reading, *i.trials) for i in reading.items.values()
+    }
+    assert gave_up == {"q0": False, "q1": True}
+
+
 def test_a_judge_that_fails_for_one_item_needs_review(team, sandbox):
     team.add_items(4)
     team.run()

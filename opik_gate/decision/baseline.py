@@ -125,7 +125,7 @@ def _newest_judged(
     if not pool:
         raise _too_few_runs(policy)
     for run in pool:
-        if run.judged_items or run.status == "failed":
+        if (run.judged_items and not run.none_passed) or run.status == "failed":
             return run
         [reading] = source.read([run])
         if reading.crashed or not reading.judge_failed:  # a crash needs no judge
@@ -208,7 +208,8 @@ def _run_before(
 
 def _usable(run: Run, candidate: Run, source: Source, skipped: list[SkippedRun]) -> bool:
     """A run is read only if Opik's totals for it fall short."""
-    if run.judged_items and run.trial_count >= candidate.trial_count and run.status != "running":
+    whole = run.trial_count >= candidate.trial_count and run.status != "running"
+    if whole and run.judged_items and not run.none_passed:
         return True
     [reading] = source.read([run])
     if not reading.finished:

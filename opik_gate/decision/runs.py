@@ -55,6 +55,7 @@ class Run(Struct, frozen=True, dict=True):
     regular: bool = True  # False for the trial runs that Opik's prompt optimizer makes
     trial_count: int = 0
     judged_items: int = 0
+    none_passed: bool = False  # so those results may only be a judge's reports of its own failure
     p90_ms: float = 0  # Opik's own totals, which include the judge
     mean_cost: float = 0
     scores: frozenset[str] = frozenset()  # the names of its trials' scores

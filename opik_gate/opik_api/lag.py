@@ -15,7 +15,7 @@ from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import BadRead, Opik
 from opik_gate.opik_api.pages import equals
 from opik_gate.opik_api.reader import SuiteReader
-from opik_gate.opik_api.spans import judged_inside_its_trace
+from opik_gate.opik_api.spans import judge_gave_up
 
 log = logging.getLogger(__name__)
 
@@ -101,4 +101,4 @@ def _can_still_arrive(opik: Opik, reading: Reading, activity: Activity) -> bool:
     if not silent:
         return False
     in_flight = datetime.now(UTC) - activity.last_write < SDK_BATCHING
-    return in_flight or not judged_inside_its_trace(opik, reading, silent[0])
+    return in_flight or not judge_gave_up(opik, reading, silent[0])

@@ -98,6 +98,7 @@ def _run(record: wire.Experiment, suite_project_id: str | None) -> Run:
         trial_count=record.trace_count or 0,
         # For a plain dataset Opik counts no judged items, so its trials are the best guess.
         judged_items=(record.trace_count if scores and scored else record.total_count) or 0,
+        none_passed=bool(record.total_count) and not record.passed_count,
         p90_ms=(record.duration or {}).get("p90") or 0,
         mean_cost=record.total_estimated_cost_avg or 0,
         scores=scores,

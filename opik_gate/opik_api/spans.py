@@ -94,9 +94,17 @@ def read_one_trial(opik: Opik, reading: Reading, trial: Trial) -> TraceSpans:
     return _add_up(_of_run(opik, reading, trace_id=trial.trace_id), trial)
 
 
-def judged_inside_its_trace(opik: Opik, reading: Reading, trial: Trial) -> bool:
-    """Python's judge is done when the trace ends. TypeScript's and the server's begin then."""
-    return any(span.name in JUDGE_ROOTS for span in _of_run(opik, reading, trace_id=trial.trace_id))
+def judge_gave_up(opik: Opik, reading: Reading, trial: Trial) -> bool:
+    """Python's judge logs its results on a span first. TypeScript's and the server's log none."""
+    if not (project_id := reading.run.project_id):
+        return False
+    of_trial = {"project_id": project_id, "trace_id": trial.trace_id, "exclude": ["input"]}
+    spans = read_list(opik, "spans", wire.WholeSpan, 1000, **of_trial)
+    logged = [msgspec.json.encode(span.output) for span in spans if span.name in JUDGE_ROOTS]
+    scored = (
+        b'"scoring_failed":false' in one and b'"scoring_failed":true' not in one for one in logged
+    )
+    return bool(logged) and not any(scored)
 
 
 def judge_model(traces: Iterable[TraceSpans]) -> str | None:

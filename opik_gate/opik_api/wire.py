@@ -66,6 +66,7 @@ class Experiment(Record):
     duration: dict[str, float | None] | None = None
     total_estimated_cost_avg: float | None = None
     total_count: int | None = None  # items with a judged trial
+    passed_count: int | None = None
 
 
 class Assertion(Struct, gc=False):
