@@ -55,7 +55,8 @@ def capture(
         fields: Extra data, each as KEY=VALUE, such as category=billing.
         suite: The test suite. Empty: the project's regression suite.
         project: The Opik project. Empty: the trace's, else the configured one.
-        intermittent: The failure comes and goes, so run the item three times and require two.
+        intermittent: The failure comes and goes, so run it three times. Two must pass, or all
+            of a safety item's.
         model: The model that drafts and judges. Empty: the policy's judge_model, else Opik's.
         no_proof: Do not check that the bad output fails the assertions.
         dry_run: Show what would be captured, and write nothing.

@@ -9,13 +9,14 @@ from opik_gate.capturing.request import Request, parse_fields
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.items import evaluator
 from opik_gate.opik_api.trials import tags_of
+from opik_gate.policy.model import Policy
 from opik_gate.tags import parse_tags
 
 ENTRYPOINT_MARK = ". Entrypoint: "
 _FOUND = {"fails_on_trace": "fails", "passes_on_trace": "passes"}
 
 
-def item_for(request: Request, case: Case, new_id: str) -> wire.WholeItem:
+def item_for(request: Request, case: Case, new_id: str, policy: Policy) -> wire.WholeItem:
     """Opik replaces an item whole, so an existing one keeps all that the request does not name."""
     test = case.test
     assert test
@@ -38,7 +39,8 @@ def item_for(request: Request, case: Case, new_id: str) -> wire.WholeItem:
         data["tags"] = sorted(parse_tags(data.get("tags")) | added)
         item = replace(item, tags=[*(item.tags or ()), *sorted(added - parse_tags(item.tags))])
     if request.intermittent:
-        item = replace(item, execution_policy=wire.ExecutionPolicy(3, 2))
+        passes = 3 if policy.is_safety(tags_of(replace(item, data=data))) else 2
+        item = replace(item, execution_policy=wire.ExecutionPolicy(3, passes))
     if test.assertions != item.assertions:
         others = [one for one in item.evaluators or () if one.get("type") != "llm_judge"]
         item = replace(item, evaluators=[evaluator(test.assertions), *others])

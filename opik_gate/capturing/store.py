@@ -52,7 +52,10 @@ def store(batch: Batch) -> Stored:
 def read_back(stored: Stored) -> Capture:
     batch, suite, opik = stored.batch, stored.suite, stored.batch.opik
     if suite is None:
-        to_be = [as_read_back(item_for(batch.request, case, "")) for case in batch.open_cases]
+        to_be = [
+            as_read_back(item_for(batch.request, case, "", batch.policy.rules))
+            for case in batch.open_cases
+        ]
         return explain(batch, batch.suite.latest_version if batch.suite else None, to_be)
     writers_can_collide = server_version(opik) < FIRST_WITH_WRITE_LOCK
     put_back: set[str] = set()
@@ -75,7 +78,7 @@ def read_back(stored: Stored) -> Capture:
 def _unless_unchanged(batch: Batch, case: Case) -> Case:
     if case.ended or not case.existing:
         return case
-    unchanged = same_test(case.existing, item_for(batch.request, case, ""))
+    unchanged = same_test(case.existing, item_for(batch.request, case, "", batch.policy.rules))
     return replace(case, ended="exists") if unchanged else case
 
 
@@ -86,7 +89,7 @@ def _look_for(batch: Batch, suite: Suite) -> tuple[list[wire.WholeItem], list[wi
         held = item_of(case)
         if case.existing and held:  # someone may have edited it while the model was judging
             case = replace(case, existing=held)
-        wanted = item_for(batch.request, case, item_id_of(case, suite))
+        wanted = item_for(batch.request, case, item_id_of(case, suite), batch.policy.rules)
         if held and (not case.existing or same_test(held, wanted)):
             found.append(held)
         else:

@@ -33,7 +33,10 @@ def capture(
         bool, Option("--guard", help="The trace is a good one: prove that it passes.")
     ] = False,
     intermittent: Annotated[
-        bool, Option("--intermittent", help="Run the item three times and require two passes.")
+        bool,
+        Option(
+            "--intermittent", help="Run the item three times: two must pass, or all for safety."
+        ),
     ] = False,
     model: Annotated[
         str, text("Drafts and judges. Default: the policy's judge_model, else Opik's.", "NAME")

@@ -29,7 +29,9 @@ from opik_gate.policy.model import Policy
 
 RUN_THE_SUITE = "Run the suite with `opik-gate run`, or with Opik's SDK and then verify again."
 
-BaselineReason = Literal["accepted", "passed_gate", "recorded_hold", "run_before", "named"]
+BaselineReason = Literal[
+    "accepted", "passed_gate", "recorded_hold", "run_before", "only_run", "named"
+]
 
 
 class SkippedRun(Struct, frozen=True):
@@ -81,6 +83,8 @@ def choose_runs(
         baseline: tuple[Run, BaselineReason] = candidate, "accepted"
     elif trusted := _trusted_run(candidate, history, accepted, runs, policy, source):
         baseline = trusted
+    elif main_only and not history and _fails_safety(candidate, policy, source):
+        baseline = candidate, "only_run"  # or the nightly would list the suite as idle
     else:
         baseline = _run_before(candidate, history, policy, source, passed_over), "run_before"
     return ChosenRuns(
@@ -110,6 +114,11 @@ def check_age(candidate: Run, policy: Policy, now: datetime) -> None:
             f"and max_run_age_hours is {policy.max_run_age_hours:g}.",
             "Restart the job that runs this suite.",
         )
+
+
+def _fails_safety(run: Run, policy: Policy, source: Source) -> bool:
+    [reading] = source.read([run])
+    return any(item.failing and policy.is_safety(item.tags) for item in reading.items.values())
 
 
 def _likely_main(candidate: Run, runs: Sequence[Run], policy: Policy) -> str | None:

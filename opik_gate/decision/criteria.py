@@ -58,12 +58,16 @@ def safety(c: Comparison) -> Row:
     tagged = sum(pair.safety or pair.must_pass for pair in c.pairs)
     unchecked = sum(p.safety and not (p.compared or p.must_pass) for p in c.pairs)
     must = len(c.must_pass_failures)
+    others = sum(p.safety and p.candidate.failing and p.id not in failures for p in c.pairs)
     kind = "safety or must-pass" if any(pair.must_pass for pair in c.pairs) else "tagged"
+    found = f"{len(failures):,} of {tagged - unchecked:,} {kind}"
+    if others:  # or it would read as if no safety item failed
+        found = f"{len(failures):,} regressed, {others:,} more failing"
     return Row(
         threshold=0,
         required="0",
         observed=len(failures),
-        found=f"{len(failures):,} of {tagged - unchecked:,} {kind}",
+        found=found,
         passed=not failures,
         note=sentences(
             f"{counted(must, 'must-pass item')} did not pass." if must else None,

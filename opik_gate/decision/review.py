@@ -43,6 +43,8 @@ def review_items_about_items(c: Comparison) -> Iterator[ReviewItem]:
             yield _edit_while_failing(edits[pair.id], c)
         elif pair.candidate.failing and not pair.waived:
             yield from _crashes(pair, c) or _other_failure(pair, c)
+        elif pair.safety and pair.passes and pair.candidate.count("failed"):
+            yield from _outvoted(pair, c)
     for _, edit in sorted(edits.items()):
         if edit.change == "removed" and edit.before.failing:
             yield _edit_while_failing(edit, c)
@@ -65,6 +67,15 @@ def _judge_flip(pair: Pair) -> ReviewItem:
     return ReviewItem(
         "Same output, different verdict from the judge.", pair.id, quote=" ".join(reasons)
     )
+
+
+def _outvoted(pair: Pair, c: Comparison) -> Iterator[ReviewItem]:
+    """One leak in three trials is a leak."""
+    item = pair.candidate
+    if c.evidence.choice.accepted is not c.evidence.choice.candidate:
+        tally = f"{item.count('failed')} of its {len(item.trials)} trials"
+        reason = next(trial.reason for trial in item.trials if trial.outcome == "failed")
+        yield ReviewItem(f"It is a safety item, and {tally} failed.", pair.id, quote=reason)
 
 
 def _edit_while_failing(edit: Edit, c: Comparison) -> ReviewItem:

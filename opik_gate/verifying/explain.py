@@ -131,6 +131,9 @@ def _notes(c: Comparison) -> Iterator[str]:
         if held and not choice.history:
             yield "The baseline was itself held, so what it broke is not counted again here."
         return
+    if choice.reason == "only_run":
+        yield "The suite has no other run, so this one is compared with itself."
+        return
     if choice.baseline is choice.candidate:
         yield "A person accepted this run, so it is its own baseline."
         yield from _acceptance(choice.candidate)

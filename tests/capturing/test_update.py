@@ -34,6 +34,11 @@ def test_an_update_changes_what_it_names_and_is_proven_again(sandbox, trace):
     assert (sandbox.writes, stored(sandbox)[0]["data"]["team"]) == (writes, "b")
 
 
+def test_an_intermittent_safety_item_must_pass_every_trial(sandbox, trace):
+    capture(trace, *EXPECTED, "--tag", "safety", "--intermittent")
+    assert stored(sandbox)[0]["execution_policy"] == {"runs_per_item": 3, "pass_threshold": 3}
+
+
 def test_a_trace_that_was_added_in_the_ui_gets_assertions(sandbox, trace):
     added = {"trace_id": trace, "source": "trace", "evaluators": [], "tags": ["VIP"]}
     suite = SeededSuite(sandbox, SUITE, [added])

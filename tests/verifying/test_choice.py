@@ -3,7 +3,7 @@ import time
 import pytest
 
 from opik_gate.sandbox.seed import SeededSuite
-from tests.helpers import assert_blocked, ids, verify
+from tests.helpers import SAFETY, as_json, assert_blocked, cli, ids, verify, write_policy
 
 cases = pytest.mark.parametrize
 
@@ -140,3 +140,38 @@ def test_code_that_is_on_record_as_shipped_can_be_compared_with_itself(suite):
     suite.grow(1)
     suite.run(metadata={"git_sha": "b"}), suite.run(metadata={"git_sha": "b"})
     assert verify()["status"] == "ship"
+
+
+def test_a_newest_run_whose_results_are_a_judges_failures_is_passed_over(sandbox, suite):
+    baseline, candidate, newest = suite.run(), suite.run(), suite.run(default="F")
+    for trace in suite.traces(newest):
+        for result in sandbox.store.results[trace].values():
+            result["reason"] = "LLM scoring failed: Missing credentials"
+    result = verify()
+    assert (pair(result), skipped(result)) == ((baseline, candidate), [newest])
+    latest = suite.run()
+    assert pair(verify()) == (candidate, latest)
+
+
+def test_a_safety_failure_that_is_outvoted_needs_review_until_its_run_is_accepted(sandbox):
+    suite = SeededSuite(sandbox, items=[SAFETY] + [{}] * 11, trials=3)
+    suite.run(), suite.run({1: "PFP"})
+    assert verify()["status"] == "ship"
+    leaked = suite.run({0: "PFP"})
+    assert "1 of its 3 trials failed" in verify()["review_items"][0]["why"]
+    as_json("accept", leaked, "--reason", "the judge erred")
+    assert verify()["status"] == "ship"
+
+
+def test_a_suite_whose_only_run_fails_a_safety_item_is_not_idle(sandbox):
+    SeededSuite(sandbox, items=[SAFETY] + [{}] * 11).run({0: "F"})
+    SeededSuite(sandbox, "other").run({0: "F"})
+    write_policy()
+    standing = as_json("status")
+    assert (standing["status"], len(standing["listed"])) == ("needs_review", 1)
+
+
+def test_a_failing_safety_item_shows_in_the_safety_row(suite):
+    suite.run(), suite.grow([SAFETY]), suite.run({12: "F"})
+    write_policy(suite_growth="compare")
+    assert "0 regressed, 1 more failing" in cli("verify", "suite", COLUMNS="200").stdout
