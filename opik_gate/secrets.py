@@ -6,12 +6,24 @@ from collections.abc import Callable
 from typing import Any
 
 HIDDEN = "[hidden]"
-_SECRET_NAME = re.compile(r"(api_?key|(^|_)token|webhook_url|access_key|secret|password)$", re.I)
+_SECRET_NAME = re.compile(
+    r"(api_?key|(^|_)token|webhook_url|(access|private|secret)_key|secret|passw(or)?d|_pass|_pwd)$",
+    re.IGNORECASE,
+)
+_MAYBE_SECRET_NAME = re.compile(r"(_key|_keys|_key_base|_dsn|passphrase|credentials?)$", re.I)
 _URL_PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
 # The application's own keys are not in our environment, so they are known by their shape.
 _KEY_SHAPED = re.compile(r"\b(sk-|xox[abp]-|gh[pos]_|AIza|AKIA)[\w-]{12,}|(?<=Bearer )\S{12,}")
 _LABELLED_KEY = re.compile(r"(api[ _-]?key(?: provided)?['\"]? ?[:=] ?['\"]?)[\w*.-]{8,}", re.I)
+# As in a connection string, a URL's query, a call's arguments or JSON.
+_ASSIGNED_SECRET = re.compile(
+    r"((?:passw(?:or)?d|passphrase|secret|token|signature|(?<![a-z])(?:pass|pwd|sig)"
+    r"|(?:[?&_-]|account|access|api)key)(?: ?= ?|['\"]: ?(?=['\"])))"
+    r"(?:'[^']*'|\"[^\"]*\"|\{[^}]{0,200}\}|[^\s;&]+)",
+    re.IGNORECASE,
+)
 _SHORTEST_SECRET = 8  # a placeholder key such as "x" must not blank out every x
+_SHORTEST_MAYBE_SECRET = 16  # SORT_KEY=customer_id is no secret
 
 
 def redact(text: str, *secrets: str | None) -> str:
@@ -20,8 +32,8 @@ def redact(text: str, *secrets: str | None) -> str:
 
 
 def redact_within(data: Any) -> Any:
-    """In each text of some JSON data."""
-    hide = redactor()
+    """In each text of some JSON data. Only keys, since checks may go on to read the rest."""
+    hide = _key_hider()
 
     def within(value: Any) -> Any:
         if isinstance(value, dict):
@@ -35,7 +47,17 @@ def redact_within(data: Any) -> Any:
 
 def redactor(*secrets: str | None) -> Callable[[str], str]:
     """For many texts: it reads the environment once."""
-    from_environment = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
+    hide = _key_hider(*secrets)
+    return lambda text: _ASSIGNED_SECRET.sub(rf"\1{HIDDEN}", hide(text))
+
+
+def _key_hider(*secrets: str | None) -> Callable[[str], str]:
+    from_environment = (
+        value
+        for name, value in os.environ.items()
+        if _SECRET_NAME.search(name)
+        or (_MAYBE_SECRET_NAME.search(name) and len(value) >= _SHORTEST_MAYBE_SECRET)
+    )
     stripped = ((secret or "").strip() for secret in (*secrets, *from_environment))
     known = [secret for secret in stripped if len(secret) >= _SHORTEST_SECRET]
 

@@ -101,5 +101,9 @@ class Run(Struct, frozen=True, dict=True):
         return None
 
 
+def names_a_commit(key: str) -> bool:
+    return bool(_COMMIT_KEY.fullmatch(_plain(key)))
+
+
 def _plain(key: str) -> str:
     return re.sub(r"[\W_]", "", key).casefold()

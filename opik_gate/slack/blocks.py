@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from opik_gate.nightly import report as nights
 from opik_gate.nightly.result import Night, NightResult
 from opik_gate.reports.markdown import ICONS
 from opik_gate.reports.outline import Section, one_line
 from opik_gate.verifying import report as verdict
+from opik_gate.verifying.differences import without_config_values
 from opik_gate.verifying.result import Result
 from opik_gate.verifying.summary import suite_name
 
@@ -106,7 +108,8 @@ def digest(night: Night, run_url: str | None) -> Message:
 
 def details(result: Result) -> Message:
     case_text = bool(result.policy and result.policy.values["slack_case_text"])
-    outline = verdict.outline(result, case_text)
+    changes = [without_config_values(one) for one in result.differences]
+    outline = verdict.outline(replace(result, differences=changes), case_text)
     title = f"{ICONS[result.status]} {outline.badge}: {outline.title}"
     head: list[Line] = [[Piece(title, bold=True)], *([Piece(fact)] for fact in outline.facts), []]
     for row in outline.lines:

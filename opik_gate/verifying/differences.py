@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from opik_gate.chat import as_text
 from opik_gate.decision.figures import MeasuredRun
-from opik_gate.decision.runs import Run
+from opik_gate.decision.runs import Run, names_a_commit
 from opik_gate.reports.outline import one_line
 from opik_gate.secrets import HIDDEN, redact
 from opik_gate.verifying.result import Difference
@@ -18,7 +18,7 @@ _MOST_DIFFERENCES = 50
 _LONGEST_VALUE = 200
 _SECRET_WORD = re.compile(
     r"\b((api)?keys?|token|secrets?|passw(or)?d|pwd|auth\w*|credentials?|cookies?|dsn|webhook"
-    r"|headers)\b",
+    r"|headers|passphrase|pass$|jwt|signature|conn(ection)?)\b",
     re.IGNORECASE,
 )
 
@@ -53,6 +53,12 @@ def policy_differences(baseline: Run, now: dict[str, Any]) -> list[Difference]:
         for name in names
         if then and then[name] != now[name]
     ]
+
+
+def without_config_values(one: Difference) -> Difference:
+    """For Slack, which many read: no pattern finds every secret that a config can hold."""
+    harmless = one.kind != "config" or names_a_commit(one.name) or one.name.endswith("model")
+    return one if harmless else replace(one, baseline=None, candidate=None)
 
 
 def _settings(side: MeasuredRun) -> dict[tuple[str, str], Any]:

@@ -195,7 +195,8 @@ def _run_named(run: RunNamed) -> str:
 
 def difference_in_words(one: Difference) -> str:
     name = one.name if one.kind == "config" else f"{one.kind} {one.name}"
-    return f"{one_line(name, 60)}: {one.baseline or '(none)'} → {one.candidate or '(none)'}"
+    values = f": {one.baseline or '(none)'} → {one.candidate or '(none)'}"
+    return one_line(name, 60) + (values if one.baseline or one.candidate else "")
 
 
 def _difference(one: Difference) -> Entry:

@@ -90,6 +90,16 @@ def test_customers_words_reach_slack_only_on_request(sandbox, case_text):
     assert all(f" {row.name}: " in read for row in result.criteria)
 
 
+@pytest.mark.parametrize("case_text", [False, True])
+def test_a_configs_values_stay_out_of_slack(suite, case_text):
+    for side in ("old", "new"):
+        suite.run(metadata={"git_sha": side, "llm": {"model": side}, "backend": f"planted {side}"})
+    write_policy(slack_case_text=case_text)
+    read = as_read(details(opik_gate.verify("suite")).payload())
+    assert all(text in read for text in ("git_sha: old → new", "llm.model: old → new", "backend"))
+    assert "planted" not in read
+
+
 def test_groups_and_people_are_mentioned_on_a_new_hold(sandbox):
     held = verdict(sandbox, "suite", {0: "F"}, slack_mention="S012AB3CD, U012AB3CD")
     assert "<!subteam^S012AB3CD> <@U012AB3CD>" in as_read(digest(night_of([held]), None).payload())

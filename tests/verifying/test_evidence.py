@@ -61,8 +61,12 @@ def test_a_change_that_loosens_its_own_gate_is_shown(suite):
 
 def test_no_kind_of_key_in_a_config_is_shown(suite):
     for value in ("planted-1", "planted-2"):
-        names = ("secret_key", "accessToken", "azure_openai_key", "max_tokens")
+        names = ("secret_key", "accessToken", "azure_openai_key", "db_pass", "max_tokens")
         config = {"headers": {"Authorization": value}, "dbs": [{"password": value}]}
+        config |= {
+            "store": f"Server=x;Password={value};",
+            "feed": f"https://a.example?token={value}",
+        }
         suite.run(metadata=dict.fromkeys(names, value) | config)
     assert [d["name"] for d in verify()["differences"] if "planted" in str(d)] == ["max_tokens"]
 
