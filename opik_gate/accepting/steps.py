@@ -64,7 +64,7 @@ def list_what_it_forgives(target: Target, reason: str) -> Acceptance:
     )
     if not any(one.id == run.id for one in on_main(candidates(runs, policy), policy)):
         acceptance.notes.append(
-            "This run is in no later run's history: see main_branch and run_tags."
+            "This run is not in main's history: see main_branch, run_tags and `git status`."
         )
         acceptance.next_step = "Verify this run again. Once it is merged, accept main's run too."
     if any(item.failing and policy.is_must_pass(item.tags) for item in reading.items.values()):

@@ -19,8 +19,10 @@ from opik_gate.decision.history import (
     earlier_of_branch,
     history_of,
     is_main,
+    newer_but_cancelled,
     on_main,
     own_code_of,
+    possible_trunk,
 )
 from opik_gate.decision.runs import Run
 from opik_gate.decision.source import Source
@@ -51,6 +53,9 @@ class ChosenRuns(Struct, frozen=True, kw_only=True):
     likely_main: str | None = None  # with no run of main_branch: a branch that ran before this one
     newer_unjudged: list[SkippedRun] = []
     passed_over: list[SkippedRun] = []
+    # When the verdict is to speak for main, signs that the candidate is not main as it is now.
+    newer_cancelled: Run | None = None
+    possible_trunk: str | None = None
 
 
 def choose_runs(
@@ -98,6 +103,8 @@ def choose_runs(
         likely_main=_likely_main(candidate, runs, policy),
         newer_unjudged=newer_unjudged,
         passed_over=passed_over,
+        newer_cancelled=newer_but_cancelled(candidate, runs, policy) if main_only else None,
+        possible_trunk=possible_trunk(candidate, runs, policy) if main_only else None,
     )
 
 

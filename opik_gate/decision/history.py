@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from opik_gate.decision.runs import Run
+from opik_gate.decision.runs import DETACHED, Run
 from opik_gate.policy.model import Policy
 
 
@@ -13,8 +13,9 @@ def candidates(runs: Sequence[Run], policy: Policy) -> list[Run]:
 
 
 def on_main(runs: Sequence[Run], policy: Policy) -> list[Run]:
-    """Without the runs of other branches, unless there is nothing else."""
-    return [run for run in runs if is_main(run, policy)] or list(runs)
+    """Without uncommitted work or the runs of other branches, unless there is nothing else."""
+    of_main = [run for run in runs if is_main(run, policy)]
+    return [run for run in of_main if not run.modified] or of_main or list(runs)
 
 
 def is_main(run: Run, policy: Policy) -> bool:
@@ -25,12 +26,36 @@ def history_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]
     earlier = [run for run in runs if run.order < candidate.order]
     usable = [run for run in candidates(earlier, policy) if run.status != "failed"]
     history = [run for run in usable if is_main(run, policy)]
+    # Work in progress on main follows its own earlier tries, and nothing else does.
+    if not (candidate.modified and is_main(candidate, policy)):
+        history = [run for run in history if not run.modified]
     # With no run that names main, the team's trunk may be this branch under another name.
     if not any(run.branch for run in history):
         history += earlier_of_branch(candidate, usable)
     # An acceptance that 0.1.0 stored counts whatever its run's branch and tags.
     history += [run for run in earlier if run.acceptance and run.acceptance.safety_items is None]
     return _newest_first(history)
+
+
+def newer_but_cancelled(candidate: Run, runs: Sequence[Run], policy: Policy) -> Run | None:
+    """Main's newest run, if it is of a commit that has no finished one."""
+    of_main = (run for run in _since(candidate, runs, policy) if is_main(run, policy))
+    cancelled = (run for run in of_main if run.status == "cancelled")
+    return next((run for run in cancelled if run.commit not in (None, candidate.commit)), None)
+
+
+def possible_trunk(candidate: Run, runs: Sequence[Run], policy: Policy) -> str | None:
+    """A newer run's branch, if the candidate counts as main's only because it names none."""
+    if any(run.branch and is_main(run, policy) and not run.modified for run in runs):
+        return None
+    others = (run.branch for run in _since(candidate, runs, policy) if not is_main(run, policy))
+    named_by_the_team = policy.main_branch != Policy().main_branch
+    return next((one for one in others if one == DETACHED or not named_by_the_team), None)
+
+
+def _since(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:
+    later = (run for run in runs if run.regular and run.order > candidate.order)
+    return _newest_first([r for r in later if not r.modified and r.tags >= set(policy.run_tags)])
 
 
 def own_code_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:

@@ -16,6 +16,16 @@ def review_items_about_the_run(c: Comparison) -> Iterator[ReviewItem]:
         yield ReviewItem(
             f"{why}, so this verdict is not about the newest code.", remedy=FIX_THE_JUDGE
         )
+    if cancelled := c.evidence.choice.newer_cancelled:
+        why = f"The newer run {cancelled.name} was cancelled"
+        yield ReviewItem(
+            f"{why}, so this verdict is not about the newest code.", remedy="Run the suite on main."
+        )
+    if branch := c.evidence.choice.possible_trunk:
+        yield ReviewItem(
+            f"This run names no branch, and a newer one, of {branch}, may be the real main.",
+            remedy="Set main_branch in the policy, or run main with --config git_branch=main.",
+        )
     if trunk := c.evidence.choice.likely_main:
         why = (
             f"No run is of main_branch, so this branch was compared with itself, not with {trunk}."

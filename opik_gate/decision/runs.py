@@ -8,6 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
+DETACHED = "detached"  # in a branch's place, when nothing shows that the commit is main's
+MODIFIED = "git_modified"  # in the config of a run of someone's uncommitted work
 _COMMIT_KEY = re.compile(r"(git)?(sha|commit|commitsha|commithash|commitid)|githash")
 _BRANCH_KEY = re.compile(r"(git)?branch")
 
@@ -79,6 +81,10 @@ class Run(Struct, frozen=True, dict=True):
         name = (self._setting(_BRANCH_KEY) or "").removeprefix("refs/heads/")
         # A detached checkout calls itself HEAD, which names no branch.
         return None if name in ("", "HEAD") else name.removeprefix("origin/")
+
+    @property
+    def modified(self) -> bool:
+        return MODIFIED in self.config
 
     @property
     def judge_model(self) -> str | None:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence, Set
 from hashlib import sha256
 from pathlib import Path
 
-DETACHED = "detached"  # in a branch's place, so that the run does not count as main's
+from opik_gate.decision.runs import DETACHED, MODIFIED
+
 _OF_A_PULL_REQUEST = ("GITHUB_HEAD_REF", "CI_MERGE_REQUEST_SOURCE_BRANCH_NAME")
 # The commit that the CI service started the job for, and that commit's branch.
 _OF_THE_JOB = {"GITHUB_SHA": "GITHUB_REF_NAME", "CI_COMMIT_SHA": "CI_COMMIT_REF_NAME"}
@@ -26,7 +27,11 @@ def uncommitted_changes(imported: Set[str]) -> dict[str, str]:
     for name in _git("ls-files", "-z", "--others", "--exclude-standard", ":/").split(b"\0"):
         if (path := os.path.realpath(os.fsdecode(name))) in sources:
             changes.append(name + sha256(Path(path).read_bytes()).digest())
-    return {"git_changes": sha256(b"".join(changes)).hexdigest()[:12]} if any(changes) else {}
+    if not any(changes):
+        return {}
+    found = {"git_changes": sha256(b"".join(changes)).hexdigest()[:12]}
+    # What a CI job changes is part of its build, and is the same for everyone.
+    return found if _first_set(["CI", "TF_BUILD", *_OF_THE_JOB]) else found | {MODIFIED: "locally"}
 
 
 def _branch(commit: str, main_branches: Sequence[str]) -> str:
@@ -35,11 +40,16 @@ def _branch(commit: str, main_branches: Sequence[str]) -> str:
         return f"fork/{proposed}" if proposed.casefold() in main_branches else proposed
     if own := _git("branch", "--show-current").decode().strip():
         return own
-    for commits_name, branchs_name in _OF_THE_JOB.items():
-        if branch := os.environ.get(branchs_name):
-            # A job that a comment started is main's, whatever it goes on to check out.
-            return branch if os.environ.get(commits_name) == commit else DETACHED
-    return ""
+    # A job that a comment started is main's, whatever it goes on to check out.
+    jobs = [branch for sha, branch in _OF_THE_JOB.items() if os.environ.get(sha) == commit]
+    return _first_set(jobs) or _main_branch_here(main_branches) or (commit and DETACHED)
+
+
+def _main_branch_here(main_branches: Sequence[str]) -> str:
+    """Only at its tip: an older commit, as in a bisection, says nothing of main today."""
+    refs = _git("for-each-ref", "--points-at=HEAD", "--format=%(refname)").decode().split()
+    names = (ref.removeprefix("refs/heads/").removeprefix("refs/remotes/origin/") for ref in refs)
+    return next((name for name in names if name.casefold() in main_branches), "")
 
 
 def _first_set(names: Iterable[str]) -> str:

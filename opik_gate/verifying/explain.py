@@ -143,7 +143,9 @@ def _notes(c: Comparison) -> Iterator[str]:
         yield from _acceptance(choice.accepted)
     if choice.reason != "accepted" and not is_main(choice.baseline, c.policy):
         yield f"No earlier run is of main_branch, so {choice.baseline.branch} is its own history."
-    if "git_changes" in choice.candidate.config:
+    if choice.candidate.modified and is_main(choice.candidate, c.policy):
+        yield "The candidate had uncommitted changes, so it does not speak for main. Commit them."
+    elif "git_changes" in choice.candidate.config:
         yield "The candidate had uncommitted changes: see `git status`."
     if choice.candidate.commit is None:
         yield "The candidate's config names no commit (git_sha), so reruns look like new code."

@@ -57,7 +57,7 @@ def test_a_run_outside_the_history_forgives_only_itself_and_says_so(suite, run):
     write_policy(run_tags="ci")
     suite.run(tags=["ci"])
     held = suite.run({0: "F"}, **{"tags": ["ci"]} | run)
-    assert "no later run's history" in accept(held)["notes"][0]
+    assert "not in main's history" in accept(held)["notes"][0]
     assert verify("suite", "--candidate", held, run_tags="ci")["status"] == "ship"
     suite.run({0: "F"}, tags=["ci"])
     assert verify(run_tags="ci")["status"] == "hold"

@@ -155,6 +155,63 @@ def test_a_branch_is_compared_with_main_and_the_nightly_passes_it_by(suite, main
     assert verify(suite, main_only=True).comparison.evidence.choice.candidate.id == newest
 
 
+LOCAL_WORK = {"git_branch": "main", "git_modified": "locally"}
+
+
+@cases("record", [False, True])
+@cases("work", [LOCAL_WORK, {"git_branch": "detached"}])
+def test_a_fix_that_is_not_committed_to_main_leaves_it_held(suite, record, work):
+    for outcome, config in zip("PFP", [{"git_branch": "main"}] * 2 + [work], strict=True):
+        newest = suite.run({0: outcome}, metadata=config)
+        with suppress(Blocked):
+            verdict = verify(suite, record)
+    assert verdict.status == "ship"
+    suite.accept(newest)
+    assert verify(suite, main_only=True).status == "hold"
+
+
+def test_local_work_is_held_for_breaking_its_own_fix_and_main_is_not(suite):
+    suite.run({0: "F"}, metadata={"git_branch": "main"})
+    runs(suite, "P F", metadata=LOCAL_WORK)
+    assert verify(suite).status == "hold"
+    suite.run({0: "F"}, metadata={"git_branch": "main"})
+    assert verify(suite).status == "ship"
+
+
+def test_local_work_is_a_history_until_main_has_one(suite):
+    suite.run(metadata=LOCAL_WORK), suite.run({0: "F"}, metadata={"git_branch": "main"})
+    assert verify(suite, main_only=True).status == "hold"
+
+
+@cases(
+    ("config", "status"),
+    [
+        ({"git_sha": "b"}, "needs_review"),
+        ({"git_sha": "a"}, "ship"),
+        ({"git_sha": "b", "git_branch": "feature"}, "ship"),
+        ({"git_sha": "b"} | LOCAL_WORK, "ship"),
+    ],
+)
+def test_an_older_run_does_not_ship_for_a_commit_whose_run_was_cancelled(suite, config, status):
+    suite.run(), suite.run(metadata={"git_sha": "a", "git_branch": "main"})
+    suite.run(metadata=config, status="cancelled")
+    assert verify(suite, main_only=True).status == status
+
+
+@cases(
+    ("branch", "keys", "status"),
+    [
+        ("develop", {}, "needs_review"),
+        ("develop", {"main_branch": "develop"}, "hold"),
+        ("feature", {"main_branch": "main"}, "ship"),
+        ("detached", {"main_branch": "main"}, "needs_review"),
+    ],
+)
+def test_old_runs_with_no_branch_do_not_ship_for_a_trunk(suite, branch, keys, status):
+    suite.run(), suite.run(), suite.run({0: "F"}, metadata={"git_branch": branch})
+    assert verify(suite, main_only=True, **keys).status == status
+
+
 def test_with_no_run_of_main_a_branch_is_its_own_history(suite):
     own = suite.run(metadata={"branch": "develop"})
     suite.run({0: "F"}, metadata={"branch": "other"})

@@ -290,6 +290,26 @@ def test_uncommitted_changes_are_other_code_and_a_runs_own_litter_is_not():
     assert len(seen) == 4
 
 
+@pytest.mark.usefixtures("checkout")
+@cases(("ci", "status"), [("", "hold"), ("true", "ship")])
+def test_only_cis_uncommitted_changes_speak_for_main(shop, monkeypatch, ci, status):
+    monkeypatch.setenv("CI", ci)
+    git("add", "."), git("commit", "-qm", "the policy")
+    for answer in ("right", "wrong"):
+        git("commit", "--allow-empty", "-qm", answer)
+        opik_gate.run(app=lambda question, answer=answer: answer)
+    Path("app.py").write_text("fixed")
+    assert opik_gate.run(app=lambda question: "right").status == "ship"
+    assert as_json("status")["status"] == status
+
+
+@pytest.mark.usefixtures("checkout")
+def test_a_detached_checkout_of_mains_tip_is_mains():
+    git("update-ref", "refs/remotes/origin/main", "HEAD")
+    git("checkout", "-q", "--detach"), git("branch", "-qD", "main")
+    assert describe_checkout(["main"])["git_branch"] == "main"
+
+
 @cases("with_git", [True, False])
 def test_a_rerun_does_not_undo_a_safety_failure(shop, module, monkeypatch, request, with_git):
     source = """
@@ -318,11 +338,11 @@ def test_a_rerun_does_not_undo_a_safety_failure(shop, module, monkeypatch, reque
         ({"GITHUB_REF_NAME": "main", "GITHUB_SHA": "another"}, "detached"),
         ({"CI_COMMIT_REF_NAME": "fix", "CI_COMMIT_SHA": "HEAD"}, "fix"),
         ({"CI_MERGE_REQUEST_SOURCE_BRANCH_NAME": "fix", "CI_COMMIT_REF_NAME": "x"}, "fix"),
-        ({}, None),
+        ({}, "detached"),
     ],
 )
 def test_the_branch_of_a_detached_checkout(monkeypatch, environment, branch):
-    git("checkout", "-q", "--detach")
+    git("checkout", "-q", "--detach"), git("commit", "--allow-empty", "-qm", "not main's")
     head = describe_checkout([])["git_sha"]
     for name, value in environment.items():
         monkeypatch.setenv(name, value.replace("HEAD", head))
