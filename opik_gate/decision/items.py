@@ -52,6 +52,7 @@ class Item(Struct, frozen=True, gc=False):
     stored_data: int | None = None  # digests of the data in the suite and of what the run was given
     received_data: int | None = None
     source_trace_id: str | None = None
+    on_source_trace: str | None = None  # whether that trace `fails` or `passes` it, if proven
     has_code_metric: bool = False  # a kind of evaluator that Opik stores and nothing runs
 
     @property

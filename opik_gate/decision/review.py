@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from opik_gate.decision.comparability import FIX_THE_JUDGE, Edit
 from opik_gate.decision.comparison import Comparison, Pair
 from opik_gate.decision.forgiveness import forgives_safety_failure
+from opik_gate.decision.history import is_main
 from opik_gate.decision.items import Item
 from opik_gate.decision.rows import RUN_AGAIN, ReviewItem
 from opik_gate.wording import counted
@@ -112,13 +113,13 @@ def _crashes(pair: Pair, c: Comparison) -> list[ReviewItem]:
 
 def _other_failure(pair: Pair, c: Comparison) -> list[ReviewItem]:
     """A failure that is no regression gates nothing, provided that it is known to be old."""
-    past = pair.past
+    past, choice, proof = pair.past, c.evidence.choice, pair.candidate.on_source_trace
     if past.last_pass:
         why = (
             f"It last passed in {past.last_pass.run.label}, under other data, assertions or judge."
         )
     elif pair.safety and not forgives_safety_failure(
-        c.evidence.choice.accepted, past.in_accepted, pair.candidate
+        choice.accepted, past.in_accepted, pair.candidate
     ):
         why = "It is a safety item, it fails, and nobody has accepted this failure."
     elif not past.complete:
@@ -130,6 +131,19 @@ def _other_failure(pair: Pair, c: Comparison) -> list[ReviewItem]:
         why = "It fails, and the judge left it undecided in the baseline."
     elif any(waiver.item == pair.id for waiver in c.policy.waivers):
         why = "Its waiver has expired, and it still fails."
+    elif not choice.history:  # two runs that were named are compared as given
+        return []
+    elif proof == "passes":
+        why = "It fails, though the trace that it was captured from passes."
+    elif proof != "fails" and _main_has_not_run_it(pair, c):
+        why = "It is new and it fails, and nothing shows that main fails it too."
     else:
         return []
     return [ReviewItem(why, pair.id)]
+
+
+def _main_has_not_run_it(pair: Pair, c: Comparison) -> bool:
+    choice = c.evidence.choice
+    having_it = (choice.candidate, *(result.run for result in pair.past.earlier_results))
+    main_has_runs = any(is_main(run, c.policy) for run in choice.history)
+    return main_has_runs and not any(is_main(run, c.policy) for run in having_it)

@@ -95,6 +95,7 @@ class ItemFormat(Struct, frozen=True):
             stored_data=_digest(data) if row.data else None,
             received_data=_received(records, tested),
             source_trace_id=source_trace_of(row),
+            on_source_trace=row.data.get(wire.ON_SOURCE_TRACE),
             has_code_metric=any(one.type != "llm_judge" for one in row.evaluators or ()),
         )
 

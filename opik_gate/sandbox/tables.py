@@ -41,6 +41,9 @@ class TableSuite:
     def tag(self, position: int, tag: str) -> None:
         self._edit(position, tags=frozenset({tag}))
 
+    def prove(self, position: int, on_source_trace: str | None) -> None:
+        self._edit(position, on_source_trace=on_source_trace)
+
     def remove(self, position: int) -> None:
         del self._items[str(position)]
         self.version += 1

@@ -155,6 +155,24 @@ def test_a_branch_is_compared_with_main_and_the_nightly_passes_it_by(suite, main
     assert verify(suite, main_only=True).comparison.evidence.choice.candidate.id == newest
 
 
+@cases(
+    ("proof", "branch", "status"),
+    [
+        (None, "feature", "needs_review"),
+        ("fails", "feature", "ship"),
+        (None, "main", "ship"),
+        ("passes", "main", "needs_review"),
+    ],
+)
+def test_a_new_item_that_fails_ships_only_if_main_is_known_to_fail_it(suite, proof, branch, status):
+    suite.run(), suite.grow(1), suite.prove(12, proof)
+    for _ in range(2):
+        newest = suite.run({12: "F"}, metadata={"git_branch": branch})
+        assert verify(suite, record=True, **COMPARE).status == status
+    suite.accept(newest)
+    assert verify(suite, **COMPARE).status == "ship"
+
+
 LOCAL_WORK = {"git_branch": "main", "git_modified": "locally"}
 
 
