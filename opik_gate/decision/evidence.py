@@ -1,6 +1,7 @@
 """Everything that a verdict is decided on, and the order in which it is asked for."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -158,12 +159,15 @@ def _edits(
     if choice.reason in ("accepted", "passed_gate"):
         history = [run for run in history if run.order > baseline.run.order]
     for runs in (history, own):
-        before_change = [r for r in runs if r.version != candidate.run.version and r.trial_count]
-        for reading in source.read(before_change[:1]):
-            # An edit from before the baseline was shown then. Only a safety item's is shown again.
-            reviewed = reading.run.order < baseline.run.order
+        tried = [r for r in reversed(runs) if r.version != candidate.run.version and r.trial_count]
+        last_of_each_version = sorted({r.version: r for r in tried}.values(), key=lambda r: r.order)
+        for reading, next_one in pairwise([*source.read(last_of_each_version), candidate]):
+            # An older edit was shown when it was made. Only a safety item's is shown again.
+            reviewed = reading.run.order < baseline.run.order or next_one is not candidate
+            edited_then = edits_since(reading, next_one)
             for id_, edit in edits_since(reading, candidate).items():
-                if edit.before.failing and (not reviewed or policy.is_safety(edit.before.tags)):
+                matters = not reviewed or policy.is_safety(edit.before.tags)
+                if id_ in edited_then and edit.before.failing and matters:
                     edits[id_] = edit
     return edits
 

@@ -173,6 +173,24 @@ def test_a_new_item_that_fails_ships_only_if_main_is_known_to_fail_it(suite, pro
     assert verify(suite, **COMPARE).status == "ship"
 
 
+@cases("record", [False, True])
+@cases("edit", [TableSuite.reword, TableSuite.remove])
+@cases(("last", "status"), [("F", "needs_review"), ("P", "ship")])
+def test_later_captures_do_not_bury_a_safety_item_edited_while_failing(
+    suite, record, edit, last, status
+):
+    def run(outcome="P"):
+        suite.run({0: outcome})
+        return verify(suite, record, **COMPARE).status
+
+    suite.tag(0, "safety"), suite.run(), run(last), edit(suite, 0)
+    for _ in range(3):
+        assert run() == status
+        suite.grow(1)
+    suite.accept(suite.run())
+    assert run() == "ship"
+
+
 LOCAL_WORK = {"git_branch": "main", "git_modified": "locally"}
 
 
