@@ -17,10 +17,15 @@ _KEY_SHAPED = re.compile(r"\b(sk-|xox[abp]-|gh[pos]_|AIza|AKIA)[\w-]{12,}|(?<=Be
 _LABELLED_KEY = re.compile(r"(api[ _-]?key(?: provided)?['\"]? ?[:=] ?['\"]?)[\w*.-]{8,}", re.I)
 # As in a connection string, a URL's query, a call's arguments or JSON.
 _ASSIGNED_SECRET = re.compile(
-    r"((?:passw(?:or)?d|passphrase|secret|token|signature|(?<![a-z])(?:pass|pwd|sig)"
-    r"|(?:[?&_-]|account|access|api)key)(?: ?= ?|['\"]: ?(?=['\"])))"
-    r"(?:'[^']*'|\"[^\"]*\"|\{[^}]{0,200}\}|[^\s;&]+)",
-    re.IGNORECASE,
+    r"""( (?: passw(?:or)?d | passphrase | secret | token | signature | (?<![a-z])(?:pass|pwd|sig)
+            | (?:[?&] | (?:account|access|api|secret|private)[_-]?) key )
+          (?: \ ?=(?!=)\ ?
+            | \\?['"]:\ ?(?=\\?['"])
+            | (?:\\?['"])?:\ ?(?=\S{0,40}\d)(?=\S{8})  # but not a sentence that goes on
+          ) )
+        (?: b?'[^']*' | b?"(?:\\.|[^"\\]){0,500}" | \\".{0,500}?\\" | \{[^}]{0,200}\}
+          | [^\s;&]*[^\s;&,)}] )""",
+    re.IGNORECASE | re.VERBOSE,
 )
 _SHORTEST_SECRET = 8  # a placeholder key such as "x" must not blank out every x
 _SHORTEST_MAYBE_SECRET = 16  # SORT_KEY=customer_id is no secret

@@ -15,6 +15,10 @@ cases = pytest.mark.parametrize
         ("/feed?token=p4ss&page=2&sig=p4ss", "/feed?token=[hidden]&page=2&sig=[hidden]"),
         ("login(password='p4 ss', user='a')", "login(password=[hidden], user='a')"),
         ('{"client_secret": "p4ss", "n": 1}', '{"client_secret": [hidden], "n": 1}'),
+        ('{"password": 12345678}', '{"password": [hidden]}'),
+        (r"{\"password\": \"p4 ss\"}", r"{\"password\": [hidden]}"),
+        ("AWS_SECRET_ACCESS_KEY: abcdefgh1234 was", "AWS_SECRET_ACCESS_KEY: [hidden] was"),
+        ("login(password=b'p4 ss', token=p4ss)", "login(password=[hidden], token=[hidden])"),
     ],
 )
 def test_what_is_assigned_to_a_secrets_name_is_hidden(text, shown):
@@ -23,7 +27,14 @@ def test_what_is_assigned_to_a_secrets_name_is_hidden(text, shown):
 
 @cases(
     "text",
-    ["max_tokens=5", "bypass=true", "Reset your password: open Settings", '{"pass": true}'],
+    [
+        "max_tokens=5",
+        "bypass=true",
+        "Reset your password: open Settings",
+        '{"pass": true}',
+        "find(sort_key=name)",
+        "password == x",
+    ],
 )
 def test_ordinary_text_is_kept(text):
     assert redact(text) == text
