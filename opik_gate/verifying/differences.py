@@ -1,7 +1,7 @@
 """What differs between the two runs, which is where the cause of a hold usually lies."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +12,6 @@ from opik_gate.decision.runs import Run, names_a_commit
 from opik_gate.reports.outline import one_line
 from opik_gate.secrets import HIDDEN, redact
 from opik_gate.verifying.result import Difference
-from opik_gate.wording import counted
 
 _MOST_DIFFERENCES = 50
 _LONGEST_VALUE = 200
@@ -41,24 +40,39 @@ def differences(baseline: MeasuredRun, candidate: MeasuredRun) -> list[Differenc
 def policy_differences(baseline: Run, now: dict[str, Any]) -> list[Difference]:
     """A change can loosen its own gate. Only keys that both releases have are compared."""
     then = baseline.verdict and baseline.verdict.policy
-    names = sorted(then.keys() & now.keys() - {"suites"}) if isinstance(then, dict) else []
+    if not isinstance(then, dict):
+        return []
+    old, new = (_entries(one, then.keys() & now.keys() - {"suites"}) for one in (then, now))
 
-    def shown(value: Any) -> str | None:
+    def shown(value: Any, word: str) -> str | None:
         """A waiver's reason or a tool's answer is too long for a line, and not for Slack."""
-        nested = isinstance(value, dict) or (isinstance(value, list) and dict in map(type, value))
-        return counted(len(value), "line") if nested else _shown("", value)
+        return word if isinstance(value, dict) else _shown("", value)
 
     return [
-        Difference("policy", name, shown(then[name]), shown(now[name]))
-        for name in names
-        if then and then[name] != now[name]
-    ]
+        Difference("policy", name, shown(old.get(name), "set"), shown(new.get(name), "new"))
+        for name in sorted(old.keys() | new.keys())
+        if old.get(name) != new.get(name)
+    ][:_MOST_DIFFERENCES]
 
 
 def without_config_values(one: Difference) -> Difference:
     """For Slack, which many read: no pattern finds every secret that a config can hold."""
     harmless = one.kind != "config" or names_a_commit(one.name) or one.name.endswith("model")
     return one if harmless else replace(one, baseline=None, candidate=None)
+
+
+def _entries(policy: dict[str, Any], keys: Set[str]) -> dict[str, Any]:
+    """With a name for each waiver, tool and the like, so that a swap shows."""
+    entries: dict[str, Any] = {}
+    for key in keys:
+        value = policy[key]
+        if key == "waivers":
+            value = {waiver["item"]: waiver for waiver in value or ()}
+        if isinstance(value, dict):
+            entries |= {f"{key}.{name}": part for name, part in value.items()}
+        else:
+            entries[key] = value
+    return entries
 
 
 def _settings(side: MeasuredRun) -> dict[tuple[str, str], Any]:

@@ -52,10 +52,13 @@ def test_a_change_that_loosens_its_own_gate_is_shown(suite):
     suite.run(), suite.run()
     verify("suite", "--record")
     suite.run({0: "F"})
-    result = verify(max_regressions=1, tools={"pay": {"returns": "a customer's name"}})
+    waiver = {"item": suite.item_ids[1], "reason": "why", "owner": "team", "expires": "2099-01-01"}
+    tools = {"pay": {"returns": "a customer's name"}}
+    result = verify(max_regressions=1, tools=tools, waivers=[waiver])
     assert [tuple(one.values()) for one in result["differences"]] == [
         ("policy", "max_regressions", "0", "1"),
-        ("policy", "tools", "0 lines", "1 line"),
+        ("policy", "tools.pay", None, "new"),
+        ("policy", f"waivers.{suite.item_ids[1]}", None, "new"),
     ]
 
 
