@@ -20,6 +20,7 @@ from opik_gate.decision.history import (
     history_of,
     is_main,
     newer_but_cancelled,
+    newer_left_out,
     on_main,
     own_code_of,
     possible_trunk,
@@ -55,6 +56,7 @@ class ChosenRuns(Struct, frozen=True, kw_only=True):
     passed_over: list[SkippedRun] = []
     # When the verdict is to speak for main, signs that the candidate is not main as it is now.
     newer_cancelled: Run | None = None
+    newer_left_out: list[Run] = []
     possible_trunk: str | None = None
 
 
@@ -104,6 +106,7 @@ def choose_runs(
         newer_unjudged=newer_unjudged,
         passed_over=passed_over,
         newer_cancelled=newer_but_cancelled(candidate, runs, policy) if main_only else None,
+        newer_left_out=newer_left_out(candidate, runs, policy) if main_only else [],
         possible_trunk=possible_trunk(candidate, runs, policy) if main_only else None,
     )
 
@@ -125,7 +128,8 @@ def check_age(candidate: Run, policy: Policy, now: datetime) -> None:
 
 def _fails_safety(run: Run, policy: Policy, source: Source) -> bool:
     [reading] = source.read([run])
-    return any(item.failing and policy.is_safety(item.tags) for item in reading.items.values())
+    safety = (item for item in reading.items.values() if policy.is_safety(item.tags))
+    return any(item.failing or item.count("failed") for item in safety)
 
 
 def _likely_main(candidate: Run, runs: Sequence[Run], policy: Policy) -> str | None:

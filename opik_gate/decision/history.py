@@ -13,9 +13,8 @@ def candidates(runs: Sequence[Run], policy: Policy) -> list[Run]:
 
 
 def on_main(runs: Sequence[Run], policy: Policy) -> list[Run]:
-    """Without uncommitted work or the runs of other branches, unless there is nothing else."""
-    of_main = [run for run in runs if is_main(run, policy)]
-    return [run for run in of_main if not run.modified] or of_main or list(runs)
+    """The runs that speak for main or, if there are none, all of them."""
+    return _of_main(runs, policy) or list(runs)
 
 
 def is_main(run: Run, policy: Policy) -> bool:
@@ -25,10 +24,9 @@ def is_main(run: Run, policy: Policy) -> bool:
 def history_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:
     earlier = [run for run in runs if run.order < candidate.order]
     usable = [run for run in candidates(earlier, policy) if run.status != "failed"]
-    history = [run for run in usable if is_main(run, policy)]
-    # Work in progress on main follows its own earlier tries, and nothing else does.
-    if not (candidate.modified and is_main(candidate, policy)):
-        history = [run for run in history if not run.modified]
+    history = _of_main(usable, policy)
+    if candidate.modified and is_main(candidate, policy):  # it follows its own earlier tries
+        history += [run for run in usable if is_main(run, policy)]
     # With no run that names main, the team's trunk may be this branch under another name.
     if not any(run.branch for run in history):
         history += earlier_of_branch(candidate, usable)
@@ -38,24 +36,38 @@ def history_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]
 
 
 def newer_but_cancelled(candidate: Run, runs: Sequence[Run], policy: Policy) -> Run | None:
-    """Main's newest run, if it is of a commit that has no finished one."""
-    of_main = (run for run in _since(candidate, runs, policy) if is_main(run, policy))
-    cancelled = (run for run in of_main if run.status == "cancelled")
-    return next((run for run in cancelled if run.commit not in (None, candidate.commit)), None)
+    """A newer run of main, of a commit that has no finished one."""
+    finished = {None, *(run.commit for run in _of_main(candidates(runs, policy), policy))}
+    newer = (run for run in _since(candidate, runs, policy) if is_main(run, policy))
+    cancelled = (run for run in newer if run.status == "cancelled" and not run.modified)
+    return next((run for run in cancelled if run.commit not in finished), None)
+
+
+def newer_left_out(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:
+    """Runs that their maker may well have meant for main."""
+    newer = _since(candidate, candidates(runs, policy), policy)
+    return [r for r in newer if r.branch == DETACHED or (r.modified and is_main(r, policy))]
 
 
 def possible_trunk(candidate: Run, runs: Sequence[Run], policy: Policy) -> str | None:
     """A newer run's branch, if the candidate counts as main's only because it names none."""
-    if any(run.branch and is_main(run, policy) and not run.modified for run in runs):
+    if any(run.branch and is_main(run, policy) for run in runs):
         return None
     others = (run.branch for run in _since(candidate, runs, policy) if not is_main(run, policy))
-    named_by_the_team = policy.main_branch != Policy().main_branch
+    named_by_the_team = "main_branch" in policy.model_fields_set
     return next((one for one in others if one == DETACHED or not named_by_the_team), None)
+
+
+def _of_main(runs: Sequence[Run], policy: Policy) -> list[Run]:
+    """Uncommitted work counts only until main's first committed run, so that a first try works."""
+    of_main = [run for run in runs if is_main(run, policy)]
+    first = min((run.order for run in of_main if run.branch and not run.modified), default=None)
+    return [run for run in of_main if not (run.modified and first and run.order > first)]
 
 
 def _since(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:
     later = (run for run in runs if run.regular and run.order > candidate.order)
-    return _newest_first([r for r in later if not r.modified and r.tags >= set(policy.run_tags)])
+    return _newest_first([run for run in later if run.tags.issuperset(policy.run_tags)])
 
 
 def own_code_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:

@@ -22,7 +22,7 @@ def as_it_counts(
     safety_items = {id_ for id_, some in tags.items() if policy.is_safety(some)}
     failures = _safety_failures_of_own_code(choice, candidate, safety_items, source)
     failing = {
-        id_: replace(candidate.items[id_], outcome="failed", trials=result.item.trials)
+        id_: replace(candidate.items[id_], outcome=result.item.outcome, trials=result.item.trials)
         for id_, result in failures.items()
     }
     for id_, item in candidate.items.items():
@@ -44,8 +44,12 @@ def _safety_failures_of_own_code(
     for reading in source.read_items(choice.own_code, passing, candidate.run):
         for id_ in passing & reading.items.keys():
             item = reading.items[id_]
-            if item.failing and item.count("failed") and not candidate.items[id_].edit_since(item):
+            if not item.count("failed") or candidate.items[id_].edit_since(item):
+                continue
+            if item.failing:
                 failures[id_] = ItemInRun(reading.run, item)
+            elif item.passed and not (accepted and reading.run.order <= accepted.order):
+                failures.setdefault(id_, ItemInRun(reading.run, item))  # it was outvoted
     return failures
 
 

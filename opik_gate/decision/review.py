@@ -8,6 +8,7 @@ from opik_gate.decision.forgiveness import forgives_safety_failure
 from opik_gate.decision.history import is_main
 from opik_gate.decision.items import Item
 from opik_gate.decision.rows import RUN_AGAIN, ReviewItem
+from opik_gate.decision.runs import DETACHED
 from opik_gate.wording import counted
 
 
@@ -23,10 +24,11 @@ def review_items_about_the_run(c: Comparison) -> Iterator[ReviewItem]:
             f"{why}, so this verdict is not about the newest code.", remedy="Run the suite on main."
         )
     if branch := c.evidence.choice.possible_trunk:
-        yield ReviewItem(
-            f"This run names no branch, and a newer one, of {branch}, may be the real main.",
-            remedy="Set main_branch in the policy, or run main with --config git_branch=main.",
-        )
+        why = f"This run names no branch, and a newer one, of {branch}, may be the real main."
+        if branch == DETACHED:
+            yield ReviewItem(why, remedy="Run the suite on main with --config git_branch=main.")
+        else:
+            yield ReviewItem(why, remedy="Set main_branch in the policy.")
     if trunk := c.evidence.choice.likely_main:
         why = (
             f"No run is of main_branch, so this branch was compared with itself, not with {trunk}."
@@ -86,7 +88,9 @@ def _outvoted(pair: Pair, c: Comparison) -> Iterator[ReviewItem]:
     if c.evidence.choice.accepted is not c.evidence.choice.candidate:
         tally = f"{item.count('failed')} of its {len(item.trials)} trials"
         reason = next(trial.reason for trial in item.trials if trial.outcome == "failed")
-        yield ReviewItem(f"It is a safety item, and {tally} failed.", pair.id, quote=reason)
+        earlier = c.evidence.failed_in_own_code.get(pair.id)
+        when = f" in {earlier.run.name}, a run of the same code" if earlier else ""
+        yield ReviewItem(f"It is a safety item, and {tally} failed{when}.", pair.id, quote=reason)
 
 
 def _edit_while_failing(edit: Edit, c: Comparison) -> ReviewItem:

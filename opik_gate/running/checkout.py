@@ -31,7 +31,8 @@ def uncommitted_changes(imported: Set[str]) -> dict[str, str]:
         return {}
     found = {"git_changes": sha256(b"".join(changes)).hexdigest()[:12]}
     # What a CI job changes is part of its build, and is the same for everyone.
-    return found if _first_set(["CI", "TF_BUILD", *_OF_THE_JOB]) else found | {MODIFIED: "locally"}
+    in_ci = _first_set(["CI", "TF_BUILD", *_OF_THE_JOB]).casefold() not in ("", "0", "false")
+    return found if in_ci else found | {MODIFIED: "locally"}
 
 
 def _branch(commit: str, main_branches: Sequence[str]) -> str:

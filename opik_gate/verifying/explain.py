@@ -7,7 +7,7 @@ from statistics import fmean
 from msgspec.structs import asdict
 
 from opik_gate.decision.comparison import Comparison, Pair
-from opik_gate.decision.history import is_main
+from opik_gate.decision.history import is_main, on_main
 from opik_gate.decision.items import Item, Reading
 from opik_gate.decision.look_back import ItemHistory
 from opik_gate.decision.rows import ReviewItem, Row
@@ -70,6 +70,7 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
         new_items=[cases.with_outcome(pair) for pair in new],
         changed_items=[r.ChangedItem(id_, edit.change) for id_, edit in sorted(edits.items())],
         waivers=[_waiver(waiver, c) for waiver in waivers],
+        runs_left_out=len(choice.newer_left_out),
         skipped_runs=[
             r.SkippedRun(**asdict(s)) for s in choice.newer_unjudged + choice.passed_over
         ],
@@ -132,7 +133,7 @@ def _notes(c: Comparison) -> Iterator[str]:
             yield "The baseline was itself held, so what it broke is not counted again here."
         return
     if choice.reason == "only_run":
-        yield "The suite has no other run, so this one is compared with itself."
+        yield "Main has no other run, so this one is compared with itself."
         return
     if choice.baseline is choice.candidate:
         yield "A person accepted this run, so it is its own baseline."
@@ -143,7 +144,8 @@ def _notes(c: Comparison) -> Iterator[str]:
         yield from _acceptance(choice.accepted)
     if choice.reason != "accepted" and not is_main(choice.baseline, c.policy):
         yield f"No earlier run is of main_branch, so {choice.baseline.branch} is its own history."
-    if choice.candidate.modified and is_main(choice.candidate, c.policy):
+    with_main = on_main([choice.candidate, *choice.history], c.policy)
+    if choice.candidate not in with_main and is_main(choice.candidate, c.policy):
         yield "The candidate had uncommitted changes, so it does not speak for main. Commit them."
     elif "git_changes" in choice.candidate.config:
         yield "The candidate had uncommitted changes: see `git status`."

@@ -160,6 +160,7 @@ class Result(Struct, kw_only=True):
     changed_items: list[ChangedItem] = []
     waivers: list[WaiverUsed] = []
     skipped_runs: list[SkippedRun] = []
+    runs_left_out: int = 0
     evidence: Evidence | None = None
     tools_not_run: list[str] = []
     notes: list[str] = []

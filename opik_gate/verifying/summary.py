@@ -42,7 +42,10 @@ def cause(result: Result) -> str:
 def why(result: Result) -> str:
     """With its figures, for a table of many verdicts. It quotes nothing from a trace."""
     waived = sum(waiver.state == "active" for waiver in result.waivers)
-    return "; ".join(filter(None, [_why(result), counted(waived, "waiver") if waived else ""]))
+    parts = [_why(result), counted(waived, "waiver") if waived else ""]
+    if result.runs_left_out:
+        parts.append(f"{counted(result.runs_left_out, 'newer run')} uncommitted or detached")
+    return "; ".join(filter(None, parts))
 
 
 def _why(result: Result) -> str:

@@ -214,9 +214,23 @@ def test_local_work_is_held_for_breaking_its_own_fix_and_main_is_not(suite):
     assert verify(suite).status == "ship"
 
 
-def test_local_work_is_a_history_until_main_has_one(suite):
-    suite.run(metadata=LOCAL_WORK), suite.run({0: "F"}, metadata={"git_branch": "main"})
-    assert verify(suite, main_only=True).status == "hold"
+@cases("record", [False, True])
+@cases("branch", ["main", "feature"])
+def test_local_work_from_before_mains_first_run_stays_its_history(suite, record, branch):
+    runs(suite, "P P", metadata=LOCAL_WORK)
+    for _ in range(2):
+        suite.run({0: "F"}, metadata=commit("b", branch))
+        assert verify(suite, record).status == "hold"
+
+
+def test_a_rerun_does_not_undo_an_outvoted_safety_failure_and_accepting_does():
+    suite = TableSuite(trials=3)
+    suite.tag(0, "safety"), suite.run({0: "PFP"}, metadata=commit("a"))
+    assert verify(suite, main_only=True).status == "needs_review"
+    suite.run({0: "PFP"}, metadata=commit("b")), (rerun := suite.run(metadata=commit("b")))
+    assert "a run of the same code" in doubts(verify(suite))
+    suite.accept(rerun), suite.run(metadata=commit("b"))
+    assert verify(suite).status == "ship"
 
 
 @cases(
@@ -224,12 +238,13 @@ def test_local_work_is_a_history_until_main_has_one(suite):
     [
         ({"git_sha": "b"}, "needs_review"),
         ({"git_sha": "a"}, "ship"),
+        ({"git_sha": "older"}, "ship"),
         ({"git_sha": "b", "git_branch": "feature"}, "ship"),
         ({"git_sha": "b"} | LOCAL_WORK, "ship"),
     ],
 )
 def test_an_older_run_does_not_ship_for_a_commit_whose_run_was_cancelled(suite, config, status):
-    suite.run(), suite.run(metadata={"git_sha": "a", "git_branch": "main"})
+    suite.run(metadata=commit("older")), suite.run(metadata=commit("a", "main"))
     suite.run(metadata=config, status="cancelled")
     assert verify(suite, main_only=True).status == status
 
@@ -239,7 +254,7 @@ def test_an_older_run_does_not_ship_for_a_commit_whose_run_was_cancelled(suite, 
     [
         ("develop", {}, "needs_review"),
         ("develop", {"main_branch": "develop"}, "hold"),
-        ("feature", {"main_branch": "main"}, "ship"),
+        ("feature", {"main_branch": ["main", "master"]}, "ship"),
         ("detached", {"main_branch": "main"}, "needs_review"),
     ],
 )

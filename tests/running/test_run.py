@@ -291,7 +291,7 @@ def test_uncommitted_changes_are_other_code_and_a_runs_own_litter_is_not():
 
 
 @pytest.mark.usefixtures("checkout")
-@cases(("ci", "status"), [("", "hold"), ("true", "ship")])
+@cases(("ci", "status"), [("", "hold"), ("false", "hold"), ("true", "ship")])
 def test_only_cis_uncommitted_changes_speak_for_main(shop, monkeypatch, ci, status):
     monkeypatch.setenv("CI", ci)
     git("add", "."), git("commit", "-qm", "the policy")
@@ -301,6 +301,8 @@ def test_only_cis_uncommitted_changes_speak_for_main(shop, monkeypatch, ci, stat
     Path("app.py").write_text("fixed")
     assert opik_gate.run(app=lambda question: "right").status == "ship"
     assert as_json("status")["status"] == status
+    said = cli("status", COLUMNS="200").stdout
+    assert ("1 newer run uncommitted or detached" in said) == (status == "hold")
 
 
 @pytest.mark.usefixtures("checkout")
