@@ -172,8 +172,7 @@ def _earlier_turns(opik: Opik, case: Case, given: Any, parts: list[str]) -> list
 
 
 def _as_turn(opik: Opik, trace: wire.Trace, parts: list[str]) -> Turn:
-    whole = trace.is_one_step and wire.NULL not in (trace.input, trace.output)
-    spans = [] if whole else spans_of(opik, trace)
+    spans = [] if trace.is_one_step else spans_of(opik, trace)
     prompt, output = prompt_of(trace, spans), logged_output(trace, spans)
     given = msgspec.json.decode(_recorded_input(opik, trace, prompt))
     calls = tool_calls_in(spans, (prompt.messages if prompt else []) + messages_in(output))

@@ -13,6 +13,7 @@ from opik_gate.errors import Blocked
 from opik_gate.judging.answer import Turn
 from opik_gate.judging.tool_calls import tool_calls_in, tool_of
 from opik_gate.opik_api import wire
+from opik_gate.opik_api.traces import root_spans
 
 _GIVE_IT = "Give what the user said with --input."
 
@@ -63,8 +64,7 @@ def logged_output(trace: wire.Trace, spans: list[wire.WholeSpan]) -> Any:
 
 
 def _roots(trace: wire.Trace, spans: list[wire.WholeSpan]) -> list[wire.WholeSpan]:
-    roots = [span for span in spans if span.parent_span_id is None and not tool_of(span)]
-    return sorted(roots, key=lambda span: (span.start_time or trace.start_time, span.id))
+    return [span for span in root_spans(trace, spans) if not tool_of(span)]
 
 
 def _is_telemetry(logged: Any) -> bool:

@@ -70,8 +70,7 @@ def tool_calls_in(spans: Sequence[wire.WholeSpan], messages: list[Any]) -> list[
 
 
 def _is_built_in(name: str, span: wire.Span) -> bool:
-    fields = span.metadata if isinstance(span.metadata, dict) else {}
-    own = _BUILT_IN.get(str(fields.get("created_from") or fields.get("integration")))
+    own = _BUILT_IN.get(str(wire.integration_in(span.metadata)))
     return bool(own and re.fullmatch(own, name.removeprefix(wire.OPENTELEMETRYS_TOOL)))
 
 

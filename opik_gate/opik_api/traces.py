@@ -36,6 +36,12 @@ def spans_of(opik: Opik, trace: wire.Trace) -> list[wire.WholeSpan]:
     return without_the_judges(spans)
 
 
+def root_spans(trace: wire.Trace, spans: list[wire.WholeSpan]) -> list[wire.WholeSpan]:
+    """Earliest first."""
+    roots = [span for span in spans if span.parent_span_id is None]
+    return sorted(roots, key=lambda span: (span.start_time or trace.start_time, span.id))
+
+
 def recent_tool_spans(opik: Opik, project_id: str) -> list[wire.Span]:
     """The newest in production that may be of tools."""
     since = datetime.now(UTC) - _RECENT

@@ -257,15 +257,13 @@ class Trace(Reviewed, kw_only=True):
 
     @property
     def is_one_step(self) -> bool:
-        """So its spans tell of no tool."""
-        return self.span_count in (0, 1) and not (self.llm_span_count or self.has_tool_spans)
+        """With its own input and output, so its spans tell of nothing more."""
+        one = self.span_count in (0, 1) and not (self.llm_span_count or self.has_tool_spans)
+        return one and NULL not in (self.input, self.output)
 
     @property
     def integration(self) -> str | None:
-        """Which of Opik's logged it, if one did."""
-        metadata = json.decode(self.metadata)
-        fields = metadata if isinstance(metadata, dict) else {}
-        return fields.get("created_from") or fields.get("integration")
+        return integration_in(json.decode(self.metadata))
 
 
 class Thread(Reviewed, kw_only=True):
@@ -279,6 +277,12 @@ class Queue(Named):
 
 class ScoreNames(Struct):
     scores: list[Score] = []
+
+
+def integration_in(metadata: Any) -> str | None:
+    """Which of Opik's logged a trace or a span, if one did."""
+    fields = metadata if isinstance(metadata, dict) else {}
+    return fields.get("created_from") or fields.get("integration")
 
 
 def with_clean_keys(data: dict[str, Any]) -> dict[str, Any]:
