@@ -185,7 +185,12 @@ def _exceptions(
         past = pasts[id_]
         return not policy.is_safety(tags[id_]), not past.last_pass, past.accepted_as_failing, id_
 
-    trials = {id_: candidate.items[id_].telling_trial for id_ in sorted(pasts, key=rank)}
+    return exceptions_of(candidate, sorted(pasts, key=rank), source)
+
+
+def exceptions_of(reading: Reading, item_ids: list[str], source: Source) -> dict[str, str]:
+    """What was raised for the first few of these items that crashed."""
+    trials = {id_: reading.items[id_].telling_trial for id_ in item_ids}
     crashed = [id_ for id_, t in trials.items() if t.outcome == "crashed"][:MOST_EXCEPTIONS]
     said = source.exceptions([trials[id_].trace_id for id_ in crashed])
     return dict(zip(crashed, said, strict=True))

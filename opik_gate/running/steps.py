@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from opik_gate.concurrency import side_by_side
 from opik_gate.decision.comparability import judge_failure
 from opik_gate.decision.confirm import run_and_confirm
-from opik_gate.decision.evidence import MOST_EXCEPTIONS
+from opik_gate.decision.evidence import exceptions_of
 from opik_gate.decision.history import is_main
 from opik_gate.decision.items import Reading
 from opik_gate.errors import Blocked, NothingToVerify, NoUsableBaseline, Outage
@@ -200,9 +200,6 @@ def _first_or_unverified(target: Target, reading: Reading, status: Any, step: st
 
 
 def _uncompared(target: Target, reading: Reading, status: Any, step: str) -> Result:
-    trials = {id_: item.telling_trial for id_, item in sorted(reading.items.items())}
-    crashed = [id_ for id_, one in trials.items() if one.outcome == "crashed"][:MOST_EXCEPTIONS]
-    said = target.reader().exceptions([trials[id_].trace_id for id_ in crashed])
-    errors = dict(zip(crashed, said, strict=True))
+    errors = exceptions_of(reading, sorted(reading.items), target.reader())
     result = without_baseline(reading, errors, target.suite, target.policy, target.opik.links)
     return replace(result, status=status, next_step=step)
