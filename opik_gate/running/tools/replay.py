@@ -186,9 +186,9 @@ class Intercepted:
         return False
 
     def _decide(self, box: Toolbox, trial: TrialsTools | None) -> None:
-        if not (rule := box.rules.by_key.get(tool_key(self.name))):
-            return box.notice(self.name)
         box.notice(self.name)
+        if not (rule := box.rules.by_key.get(tool_key(self.name))):
+            return
         given = as_data(self._given).items()
         self.arguments = {name: value for name, value in given if not is_unknown(value)}
         being_made = list(box.trials)
@@ -206,7 +206,6 @@ class Intercepted:
                 self.result = rule.returns
         elif rule.mode == "never":
             self.replayed, self.result = True, rule.returns
-        return None
 
 
 def is_replayed() -> bool:
