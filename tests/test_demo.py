@@ -23,6 +23,10 @@ def without_ids(text):
     return re.sub(r"[0-9a-f-]{36}| +$", "", text, flags=re.M)
 
 
+def statuses(ui):
+    return [one["status"] for one in httpx.post(f"{ui}/api/deployments/filter").json()]
+
+
 def test_the_demo_plays_the_whole_loop_on_loopback_as_the_readme_shows(tmp_path, sandbox):
     watch, work = tmp_path / "watch", tmp_path / "work"
     watch.mkdir(), work.mkdir()
@@ -35,7 +39,8 @@ def test_the_demo_plays_the_whole_loop_on_loopback_as_the_readme_shows(tmp_path,
     log = tmp_path / "demo.log"
     with background("opik-gate", "demo", "--serve", env=env, cwd=work, log=log):
         ui = until(lambda: re.search(r"Prefect UI: (\S+)/deployments", log.read_text()))[1]
-        until(lambda: len(httpx.post(f"{ui}/api/deployments/filter").json()) == 4)
+        # Ready, not merely listed: a signal in the middle of Prefect's start-up prints a traceback.
+        until(lambda: statuses(ui) == ["READY"] * 4)
     shown = log.read_text()
     assert re.findall(r"^ ([A-Z]+) ", shown, re.M) == [
         "CAPTURED",
