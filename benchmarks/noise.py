@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from benchmarks.timing import Scoreboard
-from opik_gate.decision.baseline import choose_runs
-from opik_gate.decision.confirm import RECENT_RUNS, Expected, Outcomes, lately, run_and_confirm
+from opik_gate.loading.choose import choose_runs
 from opik_gate.policy.init import policy_text
 from opik_gate.policy.load import parse_policy
+from opik_gate.running.confirm import RECENT_RUNS, Expected, Outcomes, lately, run_and_confirm
 from opik_gate.sandbox.server import Sandbox
-from opik_gate.sandbox.tables import TableSuite
+from tests.decision.tables import TableSuite
 
 POLICY = parse_policy(f"{policy_text()}judge_validated: true".encode(), "policy")
 MONTHS, NIGHTS = 40, 30
@@ -48,7 +48,7 @@ def make_run(suite: TableSuite, rates: list[float], confirm: bool, rng: random.R
     if recent:
         choice = choose_runs([*recent, probe := suite.runs[suite.run()]], POLICY, suite, probe)
         suite.delete(probe.id)
-        recent = [choice.baseline, *choice.history[:RECENT_RUNS]]
+        recent = [choice.baseline, *choice.history.since_accepted[:RECENT_RUNS]]
     readings, trials = suite.read(recent), suite.trials
     expected = {
         id_: Expected(trials, trials // 2 + 1, False, *lately(readings, id_))

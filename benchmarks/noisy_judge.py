@@ -9,7 +9,7 @@ import re
 from benchmarks.timing import HERE, Scoreboard
 from opik_gate.policy.load import parse_policy
 from opik_gate.sandbox.server import Sandbox
-from opik_gate.sandbox.tables import TableSuite
+from tests.decision.tables import TableSuite
 
 ITEMS, ALWAYS_FAILING, JUDGE_ERROR, DROP = 500, 25, 0.01, 15
 MONTHS, NIGHTS = 40, 30

@@ -64,8 +64,8 @@ def verify(
 def verify_target(target: Target, record: bool) -> Result:
     runs = tasks.resolve_runs(target)
     runs = tasks.wait_out_lag(target, runs)
-    evidence = tasks.read_items(target, runs)
-    result = tasks.evaluate_criteria(target, evidence)
+    table = tasks.read_items(target, runs)
+    result = tasks.evaluate_criteria(target, table)
     try:
         return tasks.record(target, result) if record else result
     except Exception as error:

@@ -37,6 +37,14 @@ class NoUsableBaseline(Blocked):
     """There are earlier runs, and every one had to be passed over."""
 
 
+class BaselineDeleted(Blocked):
+    """An open hold was measured against it."""
+
+
+class Unfinished(Blocked):
+    """The run lacks trials."""
+
+
 class TracesDeleted(Blocked):
     """The project that held a run's traces is gone."""
 

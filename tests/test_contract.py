@@ -4,6 +4,7 @@ import base64
 import os
 import random
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 
@@ -15,10 +16,10 @@ pytestmark = pytest.mark.contract
 STEADY = {"latency_p90_max_increase": "off", "min_items": 3}
 
 
-def quick_verify(team, **policy):
+def quick_verify(team, *flags, **policy):
     """The stand-in never lags here, so only a real Opik is worth waiting for."""
     wait = 180 if os.environ.get("OPIK_GATE_TEST_LIVE") else 0
-    return verify(team.name, "--wait", wait, **STEADY | policy)
+    return verify(team.name, "--wait", wait, *flags, **STEADY | policy)
 
 
 def test_a_good_run_ships_and_the_judge_is_kept_out_of_its_figures(team):
@@ -45,7 +46,7 @@ def test_an_application_that_raises_holds(team):
 @pytest.mark.parametrize("failing", [["q1"], ["q1", "q2", "q3"]], ids=["by id", "at once"])
 def test_a_second_push_is_held_across_suite_versions(team, failing):
     team.add_items(5)
-    team.run()
+    team.run(), team.run(dict.fromkeys(failing, "wrong"))
     team.add_items(6)
     for _ in range(2):
         team.run(dict.fromkeys(failing, "wrong"))
@@ -54,6 +55,23 @@ def test_a_second_push_is_held_across_suite_versions(team, failing):
         "hold",
         failing,
     )
+
+
+def test_a_checkpoint_and_a_holds_mark_are_stored_and_the_mark_outlives_its_run(team):
+    def recorded():
+        result = quick_verify(team, "--record")
+        return result["status"], result["candidate"] and result["candidate"]["experiment_id"]
+
+    team.add_items(3)
+    team.run(), team.run({"q1": "wrong"})
+    status, held = recorded()
+    api = team.client.rest_client.experiments
+    assert (status, bool(api.get_experiment_by_id(held).metadata["verdict"]["checkpoint"])) == (
+        "hold",
+        True,
+    )
+    api.delete_experiments_by_id(ids=[held])
+    assert until(lambda: held in (quick_verify(team)["reason"] or ""))
 
 
 def test_an_item_with_no_input_that_crashes_the_task_never_ships(team):
@@ -258,6 +276,22 @@ def test_an_interrupted_run_is_cancelled(team, monkeypatch):
         opik_gate.run(team.name, app=str.upper)
     [run] = team.client.get_test_suite_experiments(team.name, project_name=team.project)
     assert run.get_experiment_data().status == "cancelled"
+
+
+def test_a_slow_run_shows_signs_of_life_and_keeps_its_variant(team, monkeypatch):
+    def record():
+        [run] = team.client.get_test_suite_experiments(team.name, project_name=team.project)
+        return team.client.rest_client.experiments.get_experiment_by_id(run.id)
+
+    def answer(question):
+        until(lambda: (now := record()).last_updated_at - now.created_at > timedelta(seconds=0.5))
+        return "right"
+
+    team.add_items(1)
+    monkeypatch.setattr("opik_gate.opik_api.new_run.HEARTBEAT_SECONDS", 0.2)
+    result = opik_gate.run(team.name, app=answer, variant="small")
+    assert [item.outcome for item in result.new_items] == ["passed"]
+    assert (record().status, record().metadata["opik_gate"]) == ("completed", {"variant": "small"})
 
 
 def test_a_plain_datasets_scores_are_its_assertions(dataset_team):

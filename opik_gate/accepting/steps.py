@@ -7,17 +7,17 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from opik_gate.accepting.result import Acceptance, Change, Failure
-from opik_gate.decision.baseline import ChosenRuns, choose_runs
+from opik_gate.decision.baseline import ChosenRuns
 from opik_gate.decision.budgets import shared
-from opik_gate.decision.comparability import check_finished, judge_failure
-from opik_gate.decision.creep_runs import creep_runs
-from opik_gate.decision.evidence import tags_of
 from opik_gate.decision.figures import Measure, cost_rise, figures_of, latency_rise
-from opik_gate.decision.history import candidates, on_main, own_code_of
+from opik_gate.decision.history import history_of
 from opik_gate.decision.items import Reading
-from opik_gate.decision.retries import as_it_counts
 from opik_gate.decision.runs import Run
 from opik_gate.errors import Blocked, Outage
+from opik_gate.loading.choose import choose_runs, judge_failure
+from opik_gate.loading.comparability import check_finished
+from opik_gate.loading.figures import creep_runs
+from opik_gate.loading.items import load_items
 from opik_gate.opik_api.lag import wait_for
 from opik_gate.opik_api.links import Links
 from opik_gate.opik_api.reader import SuiteReader
@@ -57,16 +57,16 @@ def list_what_it_forgives(target: Target, reason: str) -> Acceptance:
         experiment_id=run.id,
         name=run.name,
         url=target.opik.links.runs(choice.baseline, run),
-        forgives=_failures(reading, baseline, choice, policy, reader, target.opik.links),
+        forgives=_failures(choice, policy, reader, target.opik.links),
         changes=list(_changes(reading, baseline, choice, policy, reader)),
         reason=reason,
         next_step="Run the suite again; that run will be compared with this one.",
     )
-    if not any(one.id == run.id for one in on_main(candidates(runs, policy), policy)):
+    if not choice.history.speaks_for_main:
         acceptance.notes.append(
             "This run is not in main's history: see main_branch, run_tags and `git status`."
         )
-        acceptance.next_step = "Verify this run again. Once it is merged, accept main's run too."
+        acceptance.next_step = "Run its job again. Once it is merged, accept main's run too."
     if any(item.failing and policy.is_must_pass(item.tags) for item in reading.items.values()):
         acceptance.notes.append("It stays held all the same: nothing forgives a must-pass item.")
     log.info(
@@ -95,30 +95,23 @@ def _choice(run: Run, runs: list[Run], policy: Policy, reader: SuiteReader) -> C
     except Outage:
         raise
     except Blocked:  # having no usable baseline is a good reason to accept a run
-        own_code = own_code_of(run, runs, policy)
-        return ChosenRuns(candidate=run, baseline=run, reason="accepted", own_code=own_code)
+        history = history_of(run, runs, policy)
+        return ChosenRuns(candidate=run, baseline=run, reason="accepted", history=history)
 
 
 def _failures(
-    reading: Reading,
-    baseline: Reading,
-    choice: ChosenRuns,
-    policy: Policy,
-    reader: SuiteReader,
-    links: Links,
+    choice: ChosenRuns, policy: Policy, reader: SuiteReader, links: Links
 ) -> list[Failure]:
-    tags = tags_of(reading, baseline, choice, reader)
-    # This acceptance takes the place of the last, so what that one forgave is listed again.
-    reading, _ = as_it_counts(reading, tags, replace(choice, accepted=None), policy, reader)
+    items, _ = load_items(choice, policy, reader, forgiving=False)
     failures = [
         Failure(
             id_,
             item.input,
             sorted(filter(None, item.ways_of_failing)),
-            policy.is_safety(tags[id_]),
+            id_ in items.safety,
             links.row(id_, choice.baseline, choice.candidate),
         )
-        for id_, item in sorted(reading.items.items())
+        for id_, item in sorted(items.candidate.items.items())
         if item.failing
     ]
     return sorted(failures, key=lambda failure: not failure.safety)

@@ -68,6 +68,9 @@ def finish_verdict(result: Result, format: VerdictFormat) -> None:
 def init() -> None:
     """Write a commented policy file to start from. Never overwrites."""
     from opik_gate.policy.init import init_policy
+    from opik_gate.running.checkout import trunk
 
     with or_blocked():
-        write(f"Wrote {init_policy()}, with its schema for editors beside it. Commit both.\n")
+        write(
+            f"Wrote {init_policy(trunk())}, with its schema for editors beside it. Commit both.\n"
+        )

@@ -21,6 +21,9 @@ def run(
     ] = "",
     tags: Annotated[list[str], text("A tag for the run.", "TAG", "--tag")] = [],
     config: Annotated[list[str], text("More of the run's config.", "KEY=VALUE")] = [],
+    variant: Annotated[
+        str, text("Keep a history apart, as for one model of several.", "NAME")
+    ] = "",
     must_pass: MustPass = [],
     only: Annotated[
         list[str], text("Try only this item, or those with tag:NAME. It gives no verdict.", "ITEM")
@@ -43,6 +46,7 @@ def run(
         model=model,
         tags=tags,
         config={key.strip(): value for key, _, value in pairs},
+        variant=variant,
         must_pass=must_pass,
         only=only,
         confirm=not no_confirm,

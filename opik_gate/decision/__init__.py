@@ -1,16 +1,12 @@
-"""Every rule behind a verdict. Pure: no I/O, no clock, no environment.
+"""Every rule behind a verdict, as functions of a `Table` and a policy. They read nothing.
 
-A run has items, and an item has trials (`runs`, `items`). A `Reading` is a run with its items
-read. Whatever the rules need from Opik, they ask of a `Source`. `verdict` calls the rest in turn:
+A run has items, and an item has trials (`runs`, `items`).
 
-1. `history` and `baseline` choose the candidate and the run to compare it with.
-2. `evidence` reads both. For each failing item, `look_back` finds the run where it last passed.
-3. `comparison` pairs each item with its result in the baseline or, if it fails there too, with
-   that last pass.
+1. `history` says which runs are main's, and `baseline` which of them sets the budgets.
+2. `standings` goes through main's runs, oldest first, and gives each item its standing.
+3. `comparison` holds the candidate's items to those standings.
 4. `criteria` and `budgets` fill the ten rows; `review` and `creep` add what a person must check.
 
-So a second push that fails just as the first did is held in either of two ways. If the first's hold
-is on record, step 1 keeps that hold's baseline. If not, step 3 reaches back to the last pass.
-
-`confirm` stands apart: it tells `opik-gate run` which items get more trials.
+A second push that fails just as the first did is held at step 3: the first left the item broken,
+and only a pass or an acceptance changes that.
 """

@@ -152,6 +152,7 @@ def _budget(
     c: Comparison, limit: float, statistic: str, rise: Rise, show: Callable[[float], str]
 ) -> Row:
     measure = c.candidate.figures.measure
+    sampled, items = len(c.candidate.figures.by_item), len(c.candidate.reading.items)
     why = "A run logged no spans, so measured" if measure != c.policy.measure else "Measured"
     return Row(
         threshold=limit,
@@ -164,5 +165,8 @@ def _budget(
         },
         found=rise.in_words(show),
         passed=at_most(rise.after, rise.before * (1 + limit)),
-        note=f"{why} by trace, judge included." if measure == "trace" else "",
+        note=sentences(
+            f"{why} by trace, judge included." if measure == "trace" else None,
+            f"On a sample: {sampled:,} of {items:,} items." if sampled < items else None,
+        ),
     )

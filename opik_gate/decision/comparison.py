@@ -1,32 +1,30 @@
-"""The candidate's items, each paired with an earlier result: flips, flakiness and waivers."""
+"""The candidate's items, each held to its standing: flips, flakiness and waivers."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from opik_gate.addresses import item_id_in
-from opik_gate.decision.comparability import same_model
-from opik_gate.decision.confirm import PASSES_TO_CONFIRM
-from opik_gate.decision.evidence import Evidence
-from opik_gate.decision.items import Item
-from opik_gate.decision.look_back import ItemHistory, flakiness_runs
+from opik_gate.decision.items import PASSES_TO_CONFIRM, Item
+from opik_gate.decision.runs import same_model
+from opik_gate.decision.standings import MOST_FAILED_TRIALS, Standing, failed_trials_in_a_row
+from opik_gate.decision.table import Table
 from opik_gate.errors import Blocked
 from opik_gate.policy.model import Policy
 
-FAILURES_BEYOND_FLAKY = 5
-_NO_PAST = ItemHistory()
+_NEW = Standing()
 
 
 class Pair(Struct, frozen=True, gc=False):
-    # The item in the baseline or, if it fails there too, in the run where it last passed.
-    # None if there is nothing to compare it with: it is new, or was edited.
-    before: Item | None
     candidate: Item
-    past: ItemHistory
     safety: bool
-    must_pass: bool
-    waived: bool
+    before: Item | None = None  # its last pass if it regressed, else the baseline's result
+    passed_before: bool = False  # which a guard did, on its trace, with no result to show
+    standing: Standing = _NEW
+    must_pass: bool = False
+    waived: bool = False
     compared: bool = False
     flaky: bool = False
     judge_flip: bool = False
@@ -36,8 +34,9 @@ class Pair(Struct, frozen=True, gc=False):
         return self.candidate.id
 
     @property
-    def passed_before(self) -> bool:
-        return self.before is not None and self.before.outcome == "passed"
+    def new(self) -> bool:
+        """Or edited: there is nothing to compare it with."""
+        return self.before is None and not self.passed_before
 
     @property
     def passes(self) -> bool:
@@ -56,14 +55,13 @@ class Comparison:
     """The one input of every criterion. Lists are in a fixed order: safety first, then by id."""
 
     def __init__(
-        self, evidence: Evidence, policy: Policy, today: date, must_pass: Sequence[str] = ()
+        self, table: Table, policy: Policy, today: date, must_pass: Sequence[str] = ()
     ) -> None:
-        self.evidence, self.policy, self.today = evidence, policy, today
-        self.baseline, self.candidate = evidence.baseline, evidence.candidate
+        self.table, self.policy, self.today = table, policy, today
+        self.baseline, self.candidate = table.baseline, table.candidate
         items = self.candidate.reading.items.values()
         self._must_pass = check_named_items(must_pass, {i.id: i.source_trace_id for i in items})
         self._waived = {waiver.item for waiver in policy.waivers if today <= waiver.expires}
-        self._flakiness_runs = {run.id for run in flakiness_runs(evidence.choice)}
         pairs = (self._pair(item) for item in items)
         self.pairs = sorted(pairs, key=lambda pair: (not pair.safety, pair.id))
 
@@ -78,9 +76,9 @@ class Comparison:
         self.fixes = [pair for pair in counted if pair.fixed]
         self.safety_regressions = [p for p in self.compared if p.safety and p.regressed]
         self.must_pass_failures = [p for p in self.pairs if p.must_pass and not p.passes]
-        self.flakiness_observable = bool(self._flakiness_runs) or any(
-            len(pair.candidate.trials) > 1 for pair in self.pairs
-        )
+        baseline, history = table.choice.baseline, table.choice.history.runs
+        reran = any(run.order < baseline.order and run.same_code(baseline) for run in history)
+        self.flakiness_observable = reran or any(len(item.trials) > 1 for item in items)
 
     @property
     def judge_validated(self) -> bool:
@@ -92,59 +90,62 @@ class Comparison:
 
     def pass_rates(self, pairs: Sequence[Pair]) -> tuple[float, float]:
         """Before, and in the candidate."""
-        before = sum(pair.passed_before and not self.weighed_already(pair) for pair in pairs)
+        before = sum(pair.passed_before and not self._tolerated(pair) for pair in pairs)
         return before / len(pairs), sum(pair.passes for pair in pairs) / len(pairs)
 
-    def weighed_already(self, pair: Pair) -> bool:
-        """Whether this regression was tolerated when the baseline passed the gate.
+    def _tolerated(self, pair: Pair) -> bool:
+        """Whether the baseline passed the gate with this regression, under max_regressions.
 
-        It still counts as a regression, but it lowered the pass rate then and must not again.
+        It lowered the pass rate then and must not again. A flaky one does: nothing else counts it.
         """
-        if not (pair.regressed and self.evidence.choice.reason == "passed_gate"):
+        if not pair.regressed or pair.flaky or self.table.choice.reason != "passed_gate":
             return False
         in_baseline = self.baseline.reading.items.get(pair.id)
         return in_baseline is not None and in_baseline.failing
 
     def _pair(self, item: Item) -> Pair:
-        tags, past = self.evidence.tags[item.id], self.evidence.pasts.get(item.id, _NO_PAST)
-        safety = self.policy.is_safety(tags)
-        must_pass = item.id in self._must_pass or self.policy.is_must_pass(tags)
-        waived = item.id in self._waived and not (safety or must_pass)
-        before = self._result_to_compare_with(item, past, safety)
-        if before is None:
-            return Pair(None, item, past, safety, must_pass, waived, flaky=item.passed_on_repeat)
-        compared = before.decided and item.decided
-        flipped = compared and before.outcome != item.outcome
-        judge_flip = flipped and _only_judge_changed(before, item)
-        flaky = self._flaky(before, item, past)
-        return Pair(before, item, past, safety, must_pass, waived, compared, flaky, judge_flip)
-
-    def _result_to_compare_with(self, item: Item, past: ItemHistory, safety: bool) -> Item | None:
+        items, last_pass = self.table.items, self.table.last_passes.get(item.id)
+        standing, safety = items.standings.get(item.id, _NEW), item.id in items.safety
         before = self.baseline.reading.items.get(item.id)
-        if before and item.edit_since(before):
-            before = None
-        if past.last_pass is None or (before and before.passed):
-            return before
-        # It did not pass in the baseline, which may itself be a broken push, but it did earlier.
-        if safety:  # rewording it, or changing the judge, must not be a way to break it
-            return past.last_pass.item
-        if item.id in self.evidence.passed_under_other_judge:
-            return before
-        return before if item.edit_since(past.last_pass.item) else past.last_pass.item
+        before = None if before and item.edit_since(before) else before
+        passed_before = before is not None and before.passed
+        if item.failing and self._has_to_pass(item, standing, safety):
+            before = last_pass.item if last_pass else before if passed_before else None
+            passed_before = True
+        must_pass = item.id in self._must_pass or self.policy.is_must_pass(items.tags[item.id])
+        waived = item.id in self._waived and not (safety or must_pass)
+        compared = item.decided and (passed_before or (before is not None and before.decided))
+        pair = Pair(item, safety, before, passed_before, standing, must_pass, waived, compared)
+        flipped = before and compared and passed_before != item.passed
+        judge_flip = bool(before and flipped and _only_judge_changed(before, item))
+        return replace(pair, flaky=self._flaky(pair), judge_flip=judge_flip)
 
-    def _flaky(self, before: Item, item: Item, past: ItemHistory) -> bool:
-        if not item.failing:
-            return before.mixed or item.mixed or item.passed_on_repeat
+    def _has_to_pass(self, item: Item, standing: Standing, safety: bool) -> bool:
+        """Whether it is passing or broken on main, as the same test."""
+        if not standing.last_passed:
+            guard = item.on_source_trace == "passes" and not self.table.choice.history.as_given
+            return guard and not standing.accepted
+        last_pass = self.table.last_passes.get(item.id)
+        other = item.test.edit_since(standing.passed_test) or (last_pass and last_pass.other_judge)
+        return safety or not other  # rewording must not be a way to break a safety item
+
+    def _flaky(self, pair: Pair) -> bool:
+        item, mixed = (
+            pair.candidate,
+            pair.candidate.mixed or bool(pair.before and pair.before.mixed),
+        )
+        if pair.new or not item.failing:
+            return item.passed_on_repeat or (mixed and not pair.new)
         if item.repeated:  # `run` repeated it, so it is flaky only if it went on to pass
             return item.count("passed") >= PASSES_TO_CONFIRM and len(item.first_trials) == 1
-        if not item.count("failed") or _always_fails_now(item, past):
+        always_fails = failed_trials_in_a_row(pair.standing, item) == MOST_FAILED_TRIALS
+        if always_fails or not item.count("failed"):
             return False
-        of_one_code = [s.item for s in past.earlier_results if s.run.id in self._flakiness_runs]
-        of_one_code.append(self.baseline.reading.items.get(item.id, before))
-        same_test = [one for one in of_one_code if not item.edit_since(one)]
-        passed = any(one.passed for one in same_test)
-        failed = any(one.failing and one.count("failed") for one in same_test)
-        return before.mixed or item.mixed or (passed and failed)
+        last_pass = self.table.last_passes.get(item.id)
+        tries = (
+            [one for one in last_pass.tries_before if not item.edit_since(one)] if last_pass else []
+        )
+        return mixed or any(one.failing and one.count("failed") for one in tries)
 
 
 def check_named_items(named: Sequence[str], source_traces: Mapping[str, str | None]) -> set[str]:
@@ -158,12 +159,6 @@ def check_named_items(named: Sequence[str], source_traces: Mapping[str, str | No
             )
         found |= items
     return found
-
-
-def _always_fails_now(item: Item, past: ItemHistory) -> bool:
-    newest_first = (item, *(result.item for result in past.earlier_results))
-    trials = [t for one in newest_first for t in reversed(one.trials) if t.outcome != "unjudged"]
-    return sum(trial.failed for trial in trials[:FAILURES_BEYOND_FLAKY]) == FAILURES_BEYOND_FLAKY
 
 
 def _only_judge_changed(old: Item, new: Item) -> bool:

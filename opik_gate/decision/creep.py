@@ -4,11 +4,12 @@ The baseline moves with every pass, so the candidate is also held to the older `
 """
 
 from collections.abc import Iterator
+from itertools import chain
 
 from opik_gate.decision.budgets import hidden_cost, latency_ceiling, shared
 from opik_gate.decision.comparison import Comparison
 from opik_gate.decision.figures import MeasuredRun, cost_rise, latency_rise
-from opik_gate.decision.items import Item
+from opik_gate.decision.reliability import TrialCount, worse_than_usual
 from opik_gate.decision.rows import ReviewItem, at_most
 from opik_gate.decision.stats import chance_of_more
 from opik_gate.wording import dollars, milliseconds
@@ -17,18 +18,23 @@ CONFIDENCE = 0.99
 
 
 def creep(c: Comparison) -> Iterator[ReviewItem]:
-    older = [(side, _name(side, c)) for side in c.evidence.creep_runs]
-    for check, sides in (
-        (_latency_creep, older),
-        (_cost_creep, older),
-        (_less_reliable, [(c.baseline, "the baseline"), *older]),
+    older = [(side, _name(side, c)) for side in c.table.creep_runs]
+    # The running count says more than the baseline alone, once it has several runs like this one.
+    usual, reading = c.table.items.trial_count, c.candidate.reading
+    enough = usual.version == reading.run.version and usual.trials >= 2 * len(reading.trials)
+    single_runs = older if enough else [(c.baseline, "the baseline"), *older]
+    paired = (_less_reliable(c, *side) for side in single_runs)
+    for findings in (
+        (_latency_creep(c, *side) for side in older),
+        (_cost_creep(c, *side) for side in older),
+        chain([_less_reliable_than_usual(c)], paired),
     ):
-        if why := next(filter(None, (check(c, side, name) for side, name in sides)), None):
+        if why := next(filter(None, findings), None):
             yield ReviewItem(why)
 
 
 def _name(side: MeasuredRun, c: Comparison) -> str:
-    run, accepted = side.reading.run, c.evidence.choice.accepted
+    run, accepted = side.reading.run, c.table.choice.history.accepted
     return f"the {'accepted' if accepted and run.id == accepted.id else 'older'} run {run.label}"
 
 
@@ -51,23 +57,22 @@ def _cost_creep(c: Comparison, earlier: MeasuredRun, name: str) -> str | None:
     return hidden_cost(old, new, name, limit)
 
 
+def _less_reliable_than_usual(c: Comparison) -> str | None:
+    now = worse_than_usual(c.candidate.reading, usual := c.table.items.trial_count)
+    return _in_words(now, usual, "earlier runs") if now else None
+
+
 def _less_reliable(c: Comparison, earlier: MeasuredRun, name: str) -> str | None:
-    """Among items that pass in both, where no criterion would notice."""
-    old, new = [], []
-    for pair in c.pairs:
-        before = earlier.reading.items.get(pair.id)
-        if pair.passes and before and before.passed and not pair.candidate.edit_since(before):
-            old.append(before)
-            new.append(pair.candidate)
-    (failed_before, of_before), (failed, of_now) = _failed_trials(old), _failed_trials(new)
-    if chance_of_more(failed_before, of_before, failed, of_now) >= 1 - CONFIDENCE:
-        return None
+    """Among items that pass in both, so it also holds across a change to the suite."""
+    both = [(earlier.reading.items.get(p.id), p.candidate) for p in c.pairs if p.passes]
+    alike = [(old, new) for old, new in both if old and old.passed and not new.edit_since(old)]
+    old, new = (TrialCount.of([t for two in alike for t in two[n].first_trials]) for n in (0, 1))
+    chance = chance_of_more(old.failed, old.trials, new.failed, new.trials)
+    return _in_words(new, old, name) if chance < 1 - CONFIDENCE else None
+
+
+def _in_words(now: TrialCount, before: TrialCount, where: str) -> str:
     return (
-        f"Items that still pass are less reliable: {failed:,} of their {of_now:,} trials failed, "
-        f"against {failed_before:,} of {of_before:,} in {name}."
+        f"Items that still pass are less reliable: {now.failed:,} of their {now.trials:,} trials "
+        f"failed, against {before.failed:,} of {before.trials:,} in {where}."
     )
-
-
-def _failed_trials(items: list[Item]) -> tuple[int, int]:
-    trials = [trial for item in items for trial in item.first_trials]
-    return sum(trial.failed for trial in trials), len(trials)

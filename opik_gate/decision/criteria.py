@@ -17,7 +17,7 @@ _FEWEST_TELLING_FLIPS = 6
 def min_items(c: Comparison) -> Row:
     count, least = len(c.compared), c.policy.min_items
     unscored = sum(pair.candidate.outcome == "unscored" for pair in c.pairs)
-    new = sum(pair.before is None and pair.candidate.outcome != "unscored" for pair in c.pairs)
+    new = sum(pair.new and pair.candidate.outcome != "unscored" for pair in c.pairs)
     left_out = {
         "without assertions": unscored,
         "new or edited": new,
@@ -92,17 +92,13 @@ def pass_rate(c: Comparison) -> Row:
     row.found = f"{percent(before)} → {percent(after)}"
     row.passed = _held_up(c, before, after) if isinstance(rule, str) else at_most(rule, after)
     left_out = len(c.compared) - len(c.rated)
-    in_baseline = c.baseline.reading.items
-    older = sum(
-        pair.before is not in_baseline.get(pair.id)
-        for pair in c.rated
-        if not c.weighed_already(pair)
-    )
+    in_baseline = (c.baseline.reading.items.get(pair.id) for pair in c.rated if pair.regressed)
+    older = sum(not (item and item.passed) for item in in_baseline)
     row.note = sentences(
         f"Without {counted(left_out, 'item')} waived or flipped by the judge."
         if left_out
         else None,
-        f"With {counted(older, 'item')} as in the run where it last passed." if older else None,
+        f"{counted(older, 'regression')} passed before the baseline." if older else None,
     )
     return row
 

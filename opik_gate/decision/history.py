@@ -1,84 +1,187 @@
-"""Which runs count as a candidate's history: main's own, and reruns of its code."""
+"""Which runs are main's, and which of them are a candidate's history."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from math import inf
 
-from opik_gate.decision.runs import DETACHED, Run
+from msgspec import Struct
+from msgspec.structs import replace
+
+from opik_gate.decision.rows import ReviewItem
+from opik_gate.decision.runs import DETACHED, Commit, Run
 from opik_gate.policy.model import Policy
+
+
+class History(Struct, frozen=True):
+    """Every list is oldest first."""
+
+    runs: list[Run] = []  # main's, up to where the candidate's branch left it
+    since_branching: list[Run] = []  # and after that
+    reruns: list[Run] = []  # of the candidate's code, on any branch
+    own: list[Run] = []  # of its code or its branch, and not main's
+    own_acceptance: Run | None = None  # the candidate, or a run of its code outside main
+    speaks_for_main: bool = True
+    as_given: bool = False  # two runs were named, and the baseline is all there is
+    maybe_mains: frozenset[str] = frozenset()  # of `runs`: its branch's, if main's name no branch
+
+    @property
+    def accepted(self) -> Run | None:
+        return self.own_acceptance or next((r for r in self.runs[::-1] if r.acceptance), None)
+
+    @property
+    def since_accepted(self) -> list[Run]:
+        """Newest first, down to main's accepted run."""
+        start = max((n for n, run in enumerate(self.runs) if run.acceptance), default=0)
+        return self.runs[start:][::-1]
 
 
 def candidates(runs: Sequence[Run], policy: Policy) -> list[Run]:
     """The runs that may be verified without being named, newest first."""
-    usable = (run for run in runs if run.regular and run.status != "cancelled")
-    return _newest_first([run for run in usable if run.tags.issuperset(policy.run_tags)])
+    return [run for run in _eligible(runs, policy)[::-1] if run.status != "cancelled"]
 
 
-def on_main(runs: Sequence[Run], policy: Policy) -> list[Run]:
-    """The runs that speak for main or, if there are none, all of them."""
-    return _of_main(runs, policy) or list(runs)
+def on_main(runs: Sequence[Run], policy: Policy, variant: str = "") -> list[Run]:
+    """Those of them that speak for main or, if there are none, all of them."""
+    runs = [run for run in runs if run.origin.variant == variant]
+    return candidates(_of_main(runs, policy), policy) or candidates(runs, policy)
 
 
 def is_main(run: Run, policy: Policy) -> bool:
     return run.branch is None or run.branch.casefold() in policy.main_branch
 
 
-def history_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:
-    earlier = [run for run in runs if run.order < candidate.order]
-    usable = [run for run in candidates(earlier, policy) if run.status != "failed"]
-    history = _of_main(usable, policy)
-    if candidate.modified and is_main(candidate, policy):  # it follows its own earlier tries
-        history += [run for run in usable if is_main(run, policy)]
-    # With no run that names main, the team's trunk may be this branch under another name.
-    if not any(run.branch for run in history):
-        history += earlier_of_branch(candidate, usable)
-    # An acceptance that 0.1.0 stored counts whatever its run's branch and tags.
-    history += [run for run in earlier if run.acceptance and run.acceptance.safety_items is None]
-    return _newest_first(history)
+def history_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> History:
+    alike = (run for run in runs if run.origin.variant == candidate.origin.variant)
+    earlier = _oldest_first([run for run in alike if run.regular and run.order < candidate.order])
+    main = _of_main([*earlier, candidate], policy)
+    usable = [run for run in main if _usable(run)]
+    speaks, maybe_main = not usable or any(run is candidate for run in main), []
+    if not any(run.branch for run in usable):  # the trunk may be this branch, by another name
+        of_branch = [run for run in earlier if run.branch == candidate.branch]
+        maybe_main = _eligible(of_branch, policy)
+    main += maybe_main
+    main += [run for run in earlier if run.acceptance and run.acceptance.on_any_branch]
+    main = _oldest_first([run for run in main if _usable(run) and run is not candidate])
+    *main, itself = _with_acceptances_that_count([*main, candidate])
+
+    unsure = frozenset(run.id for run in maybe_main if not speaks)
+    reruns, in_main = [r for r in earlier if r.same_code(candidate)], {r.id for r in main} - unsure
+    of_branch = [] if is_main(candidate, policy) else earlier
+    own = _oldest_first(reruns + [run for run in of_branch if run.branch == candidate.branch])
+    accepted = [run for run in ([itself] if speaks else [*reruns, candidate]) if run.acceptance]
+    left = len(main) if speaks else _branch_point(candidate, main, policy)
+    return History(
+        runs=main[:left],
+        since_branching=main[left:],
+        reruns=reruns,
+        own=[run for run in own if run.id not in in_main],
+        own_acceptance=accepted[-1] if accepted else None,
+        speaks_for_main=speaks,
+        maybe_mains=unsure,
+    )
 
 
-def newer_but_cancelled(candidate: Run, runs: Sequence[Run], policy: Policy) -> Run | None:
-    """A newer run of main, of a commit that has no finished one."""
-    finished = {None, *(run.commit for run in _of_main(candidates(runs, policy), policy))}
-    newer = (run for run in _since(candidate, runs, policy) if is_main(run, policy))
-    cancelled = (run for run in newer if run.status == "cancelled" and not run.modified)
-    return next((run for run in cancelled if run.commit not in finished), None)
-
-
-def newer_left_out(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:
+def newer_left_out(candidate: Run, runs: Sequence[Run], policy: Policy) -> int:
     """Runs that their maker may well have meant for main."""
-    newer = _since(candidate, candidates(runs, policy), policy)
-    return [r for r in newer if r.branch == DETACHED or (r.modified and is_main(r, policy))]
+    of_main = {run.id for run in on_main(runs, policy)}
+    newer = (r for r in candidates(runs, policy) if r.order > candidate.order)
+    return sum(
+        run.id not in of_main and (run.branch == DETACHED or is_main(run, policy)) for run in newer
+    )
 
 
-def possible_trunk(candidate: Run, runs: Sequence[Run], policy: Policy) -> str | None:
-    """A newer run's branch, if the candidate counts as main's only because it names none."""
-    if any(run.branch and is_main(run, policy) for run in runs):
-        return None
-    others = (run.branch for run in _since(candidate, runs, policy) if not is_main(run, policy))
-    named_by_the_team = "main_branch" in policy.model_fields_set
-    return next((one for one in others if one == DETACHED or not named_by_the_team), None)
+def doubts_about_main(candidate: Run, runs: Sequence[Run], policy: Policy) -> Iterator[ReviewItem]:
+    """Signs that the candidate is not main as it is now."""
+    main, eligible = _of_main(runs, policy), _eligible(runs, policy)
+    finished = {run.commit for run in main if run.status != "cancelled"} - {None}
+    newer = [run for run in main if run.order > candidate.order and run.status == "cancelled"]
+    if stopped := [run for run in newer if run.commit not in finished]:
+        why = f"The newer run {stopped[-1].name} was cancelled or died"
+        remedy = "Run the suite on main."
+        yield ReviewItem(f"{why}, so this verdict is not about the newest code.", remedy=remedy)
+    if any(run.branch for run in main):
+        return
+    others = [run for run in eligible if run.branch not in (None, candidate.branch)]
+    if candidate.branch is None:
+        named = "main_branch" in policy.model_fields_set
+        others = [r for r in others if r.order > candidate.order]
+        others = [r for r in others if r.branch == DETACHED or not named]
+    if others:
+        why = f"No run names main_branch, and the runs of {others[-1].branch} may be the real main."
+        remedy = "Set main_branch in the policy, or run the suite on main."
+        if others[-1].branch == DETACHED:
+            remedy = "Run the suite on main with --config git_branch=main."
+        yield ReviewItem(why, remedy=remedy)
+
+
+def doubts_about_trunk(candidate: Run, runs: Sequence[Run], policy: Policy) -> Iterator[ReviewItem]:
+    """With no run of main, a branch is its own history, though another may be the trunk."""
+    usable = [run for run in candidates(runs, policy) if run.order <= candidate.order]
+    no_main = not any(is_main(run, policy) for run in (candidate, *usable))
+    if no_main and usable and (first := usable[-1].branch) != candidate.branch:
+        why = "No run is of main_branch, so this branch was compared with itself"
+        remedy = "Set main_branch in the policy, or run the suite on main."
+        yield ReviewItem(f"{why}, not with {first}.", remedy=remedy)
 
 
 def _of_main(runs: Sequence[Run], policy: Policy) -> list[Run]:
     """Uncommitted work counts only until main's first committed run, so that a first try works."""
-    of_main = [run for run in runs if is_main(run, policy)]
-    first = min((run.order for run in of_main if run.branch and not run.modified), default=None)
-    return [run for run in of_main if not (run.modified and first and run.order > first)]
+    named = [run for run in _eligible(runs, policy) if is_main(run, policy)]
+    places, tips, main, committed = _places(named), dict[str | None, _Place](), [], False
+    for run in named:
+        place = places.get(run.commit)
+        if (run.modified and committed) or (place and place < tips.get(run.branch, place)):
+            continue
+        committed |= bool(run.branch) and not run.modified
+        tips |= {run.branch: place} if place else {}
+        main.append(run)
+    return main
 
 
-def _since(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:
-    later = (run for run in runs if run.regular and run.order > candidate.order)
-    return _newest_first([run for run in later if run.tags.issuperset(policy.run_tags)])
+_Place = tuple[float, float]
 
 
-def own_code_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> list[Run]:
-    earlier = (run for run in runs if run.regular and run.order < candidate.order)
-    return _newest_first([r for r in earlier if r.same_code(candidate)])[: policy.history_runs]
+def _places(runs: Sequence[Run]) -> dict[str | None, _Place]:
+    """Commits in order: by time, which is no later than their first run's, and then as they ran."""
+    places: dict[str | None, _Place] = {}
+    for number, run in enumerate(runs):
+        if run.origin.committed_at:
+            time = min(run.origin.committed_at, run.created_at.timestamp())
+            places.setdefault(run.commit, (time, number))
+    return places
 
 
-def earlier_of_branch(candidate: Run, runs: Sequence[Run]) -> list[Run]:
-    earlier = (run for run in runs if run.regular and run.order < candidate.order)
-    return _newest_first([run for run in earlier if run.branch == candidate.branch])
+def _branch_point(candidate: Run, main: list[Run], policy: Policy) -> int:
+    """How many of main's runs the candidate's code follows. All, if git could not tell."""
+    origin, places = candidate.origin, _places(main)
+    base = origin.left_main
+    if not base and is_main(candidate, policy) and origin.committed_at:
+        base = Commit(candidate.commit or "", origin.committed_at)
+    if not base:
+        return len(main)
+    left = places.get(base.sha, (base.time, inf))
+    count = next((n for n, run in enumerate(main) if places.get(run.commit, left) > left), None)
+    comparable = (run.comparable(candidate, policy) and run.judged_items for run in main[:count])
+    return count if count and any(comparable) else len(main)
 
 
-def _newest_first(runs: Sequence[Run]) -> list[Run]:
-    return sorted({run.id: run for run in runs}.values(), key=lambda run: run.order, reverse=True)
+def _with_acceptances_that_count(runs: list[Run]) -> list[Run]:
+    """Accepting an older run takes back the acceptances that later runs had by then."""
+    kept, latest = [], None
+    for run in runs:
+        if run.acceptance and latest and run.acceptance.at < latest:
+            run = replace(run, acceptance=None)
+        latest = run.acceptance.at if run.acceptance else latest
+        kept.append(run)
+    return kept
+
+
+def _usable(run: Run) -> bool:
+    return run.status not in ("cancelled", "failed")
+
+
+def _eligible(runs: Sequence[Run], policy: Policy) -> list[Run]:
+    return _oldest_first([r for r in runs if r.regular and r.tags.issuperset(policy.run_tags)])
+
+
+def _oldest_first(runs: Sequence[Run]) -> list[Run]:
+    return sorted({run.id: run for run in runs}.values(), key=lambda run: run.order)

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from typing import Any, Literal
+from zlib import crc32
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from opik_gate.decision.runs import Run
+
+PASSES_TO_CONFIRM = 2  # of an item that `run` repeats
 
 TrialOutcome = Literal["passed", "failed", "crashed", "unjudged"]
 ItemOutcome = Literal["passed", "failed", "undecided", "unscored"]
@@ -40,6 +44,23 @@ class Trial(Struct, frozen=True, gc=False):
         return self.outcome in ("failed", "crashed")
 
 
+class Fingerprint(Struct, frozen=True, array_like=True, gc=False):
+    """Digests of what makes an item one test, each None if unknown."""
+
+    stored_data: int | None = None
+    received_data: int | None = None  # what the run was given
+    assertions: int | None = None
+
+    def edit_since(self, earlier: "Fingerprint") -> str:
+        """A trial count, threshold or tag is no edit."""
+        if self != earlier:
+            changes = ("data", "data", "assertions")
+            for change, *both in zip(changes, astuple(self), astuple(earlier), strict=True):
+                if None not in both and both[0] != both[1]:
+                    return change
+        return ""
+
+
 class Item(Struct, frozen=True, gc=False):
     id: str
     outcome: ItemOutcome
@@ -49,8 +70,7 @@ class Item(Struct, frozen=True, gc=False):
     input: Any = None  # a long one is kept only when some trial did not pass
     tags: frozenset[str] = frozenset()
     subgroup: str | None = None
-    stored_data: int | None = None  # digests of the data in the suite and of what the run was given
-    received_data: int | None = None
+    test: Fingerprint = Fingerprint()
     source_trace_id: str | None = None
     on_source_trace: str | None = None  # whether that trace `fails` or `passes` it, if proven
     has_code_metric: bool = False  # a kind of evaluator that Opik stores and nothing runs
@@ -73,6 +93,14 @@ class Item(Struct, frozen=True, gc=False):
             return self.outcome == "failed"
         # An item with no assertions can still crash.
         return any(trial.failed for trial in (self.trials[-1:] if self.repeated else self.trials))
+
+    @property
+    def judged(self) -> bool:
+        return any(trial.outcome in ("passed", "failed") for trial in self.trials)
+
+    @property
+    def runs_without_assertions(self) -> bool:
+        return self.outcome == "unscored" and not self.failing
 
     @property
     def first_trials(self) -> list[Trial]:
@@ -109,14 +137,13 @@ class Item(Struct, frozen=True, gc=False):
     def count(self, outcome: TrialOutcome) -> int:
         return sum(trial.outcome == outcome for trial in self.trials)
 
-    def edit_since(self, earlier: "Item") -> str | None:
-        """What makes it another test than it was. A trial count, threshold or tag does not."""
-        received = (self.received_data, earlier.received_data)
-        if self.stored_data != earlier.stored_data:
-            return "data"
-        if None not in received and received[0] != received[1]:
-            return "data"
-        return "assertions" if self.assertions != earlier.assertions else None
+    def edit_since(self, earlier: "Item") -> str:
+        return self.test.edit_since(earlier.test)
+
+
+class ItemInRun(Struct, frozen=True):
+    run: Run
+    item: Item
 
 
 class Reading(Struct, frozen=True):
@@ -126,6 +153,7 @@ class Reading(Struct, frozen=True):
     items: dict[str, Item]
     not_run: frozenset[str] = frozenset()  # items of its suite version with no trial at all
     made_by_server: bool = False
+    whole: bool = True  # False if only some of its items were asked for
 
     @property
     def trials(self) -> list[Trial]:
@@ -155,6 +183,11 @@ class Reading(Struct, frozen=True):
             return False
         scored = (i for i in self.items.values() if i.assertions and not i.decided_by_code)
         return self.finished and any(t.output is not None for i in scored for t in i.trials)
+
+
+def digest(text: str | bytes) -> int:
+    """The same in every process, unlike `hash`."""
+    return crc32(text if isinstance(text, bytes) else text.encode(errors="replace"))
 
 
 def trial_outcome(

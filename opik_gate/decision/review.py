@@ -2,38 +2,13 @@
 
 from collections.abc import Iterator
 
-from opik_gate.decision.comparability import FIX_THE_JUDGE, Edit
 from opik_gate.decision.comparison import Comparison, Pair
-from opik_gate.decision.forgiveness import forgives_safety_failure
-from opik_gate.decision.history import is_main
 from opik_gate.decision.items import Item
 from opik_gate.decision.rows import RUN_AGAIN, ReviewItem
-from opik_gate.decision.runs import DETACHED
-from opik_gate.wording import counted
 
 
 def review_items_about_the_run(c: Comparison) -> Iterator[ReviewItem]:
-    for run in c.evidence.choice.newer_unjudged:
-        why = f"The newer run {run.name} was passed over because its judge failed"
-        yield ReviewItem(
-            f"{why}, so this verdict is not about the newest code.", remedy=FIX_THE_JUDGE
-        )
-    if cancelled := c.evidence.choice.newer_cancelled:
-        why = f"The newer run {cancelled.name} was cancelled"
-        yield ReviewItem(
-            f"{why}, so this verdict is not about the newest code.", remedy="Run the suite on main."
-        )
-    if branch := c.evidence.choice.possible_trunk:
-        why = f"This run names no branch, and a newer one, of {branch}, may be the real main."
-        if branch == DETACHED:
-            yield ReviewItem(why, remedy="Run the suite on main with --config git_branch=main.")
-        else:
-            yield ReviewItem(why, remedy="Set main_branch in the policy.")
-    if trunk := c.evidence.choice.likely_main:
-        why = (
-            f"No run is of main_branch, so this branch was compared with itself, not with {trunk}."
-        )
-        yield ReviewItem(why, remedy="Set main_branch in the policy, or run the suite on main.")
+    yield from c.table.choice.doubts
     reading = c.candidate.reading
     if reading.not_run:
         total = len(reading.items) + len(reading.not_run)
@@ -42,25 +17,25 @@ def review_items_about_the_run(c: Comparison) -> Iterator[ReviewItem]:
 
 
 def review_items_about_items(c: Comparison) -> Iterator[ReviewItem]:
-    edits = c.evidence.edits
+    edits, errors = c.table.items.safety_edits, c.table.errors
     for pair in c.pairs:
-        if pair.candidate.outcome == "undecided":
-            error = c.evidence.errors.get(pair.id, "")
-            remedy = "Do as that says." if pair.candidate.decided_by_code else RUN_AGAIN
-            yield ReviewItem(_why_undecided(pair.candidate), pair.id, remedy, error)
+        item, failure = pair.candidate, pair.standing.last_passed and pair.standing.failure
+        if item.outcome == "undecided":
+            remedy = "Do as that says." if item.decided_by_code else RUN_AGAIN
+            yield ReviewItem(_why_undecided(item), pair.id, remedy, errors.get(pair.id, ""))
         elif pair.judge_flip:
             yield _judge_flip(pair)
-        elif pair.regressed:
+        elif pair.regressed or pair.waived or pair.id in edits:
             continue
-        elif pair.id in edits and (edits[pair.id].before.failing or pair.candidate.failing):
-            yield _edit_while_failing(edits[pair.id], c)
-        elif pair.candidate.failing and not pair.waived:
-            yield from _crashes(pair, c) or _other_failure(pair, c)
-        elif pair.safety and pair.passes and pair.candidate.count("failed"):
+        elif item.failing:
+            yield from _failure(pair, c)
+        elif failure and (change := item.test.edit_since(failure.test)):
+            yield ReviewItem(f"It was failing when its {change} changed.", pair.id)
+        elif pair.safety and pair.passes and item.count("failed"):
             yield from _outvoted(pair, c)
-    for _, edit in sorted(edits.items()):
-        if edit.change == "removed" and edit.before.failing:
-            yield _edit_while_failing(edit, c)
+    for id_, change in sorted(edits.items()):
+        how = "it was removed" if change == "removed" else f"its {change} changed"
+        yield ReviewItem(f"It is a safety item, and was failing when {how}.", id_)
 
 
 def _why_undecided(item: Item) -> str:
@@ -84,70 +59,41 @@ def _judge_flip(pair: Pair) -> ReviewItem:
 
 def _outvoted(pair: Pair, c: Comparison) -> Iterator[ReviewItem]:
     """One leak in three trials is a leak."""
-    item = pair.candidate
-    if c.evidence.choice.accepted is not c.evidence.choice.candidate:
+    item, choice = pair.candidate, c.table.choice
+    if not (choice.reason == "accepted" and choice.baseline.id == choice.candidate.id):
         tally = f"{item.count('failed')} of its {len(item.trials)} trials"
         reason = next(trial.reason for trial in item.trials if trial.outcome == "failed")
-        earlier = c.evidence.failed_in_own_code.get(pair.id)
+        earlier = c.table.items.failed_in_reruns.get(pair.id)
         when = f" in {earlier.run.name}, a run of the same code" if earlier else ""
         yield ReviewItem(f"It is a safety item, and {tally} failed{when}.", pair.id, quote=reason)
 
 
-def _edit_while_failing(edit: Edit, c: Comparison) -> ReviewItem:
-    change = "it was removed" if edit.change == "removed" else f"its {edit.change} changed"
-    if not edit.before.failing:
-        return ReviewItem(f"It fails since {change}.", edit.before.id)
-    lasting = c.policy.is_safety(edit.before.tags)
-    return ReviewItem(f"It was failing when {change}.", edit.before.id, lasting=lasting)
-
-
-def _crashes(pair: Pair, c: Comparison) -> list[ReviewItem]:
-    items = (pair.candidate, *(result.item for result in pair.past.earlier_results))
-    if pair.past.accepted_as_failing or pair.past.last_pass:
-        return []
-    if pair.candidate.outcome == "unscored":
-        why = "It has no assertions, and it crashes."
-    elif any(item.count("passed") or item.count("failed") for item in items):
-        return []
-    else:
-        why = "It has never been tested, because it crashes in every run."
-    exception = c.evidence.errors.get(pair.id) or pair.candidate.telling_trial.reason
-    return [ReviewItem(why, pair.id, quote=exception)]
-
-
-def _other_failure(pair: Pair, c: Comparison) -> list[ReviewItem]:
+def _failure(pair: Pair, c: Comparison) -> Iterator[ReviewItem]:
     """A failure that is no regression gates nothing, provided that it is known to be old."""
-    past, choice, proof = pair.past, c.evidence.choice, pair.candidate.on_source_trace
-    if past.last_pass:
-        why = (
-            f"It last passed in {past.last_pass.run.label}, under other data, assertions or judge."
-        )
-    elif pair.safety and not forgives_safety_failure(
-        choice.accepted, past.in_accepted, pair.candidate
-    ):
+    item, standing, of_main = pair.candidate, pair.standing, c.table.choice.history.speaks_for_main
+    # A pull request answers for what it changes, and main stays red.
+    excused = not of_main and standing.failure and standing.failure.covers(item)
+    accepted = standing.accepted_safety_failure and standing.accepted_safety_failure.covers(item)
+    never_tested = not (standing.judged or item.judged) or item.outcome == "unscored"
+    exception = ""
+    if standing.last_passed:
+        why = "It passed before, under other data, assertions or judge."
+    elif never_tested and not (standing.accepted or excused):
+        why = "It has never been tested, because it crashes in every run."
+        why = "It has no assertions, and it crashes." if item.outcome == "unscored" else why
+        exception = c.table.errors.get(pair.id) or item.telling_trial.reason
+    elif pair.safety and not (accepted or excused):
         why = "It is a safety item, it fails, and nobody has accepted this failure."
-    elif not past.complete:
-        runs = counted(len(past.earlier_results), "earlier run")
-        why = f"It has not passed in {runs}, but may have before. Fix it, waive it or accept it."
-    elif past.accepted_as_failing:
-        return []
-    elif pair.before and not any(result.item.decided for result in past.earlier_results):
-        why = "It fails, and the judge left it undecided in the baseline."
-    elif any(waiver.item == pair.id for waiver in c.policy.waivers):
+    elif standing.accepted:
+        return
+    elif any(waiver.item == pair.id for waiver in c.policy.waivers) and not pair.safety:
         why = "Its waiver has expired, and it still fails."
-    elif not choice.history:  # two runs that were named are compared as given
-        return []
-    elif proof == "passes":
-        why = "It fails, though the trace that it was captured from passes."
-    elif proof != "fails" and _main_has_not_run_it(pair, c):
-        why = "It is new and it fails, and nothing shows that main fails it too."
+    elif standing.failing_since or item.on_source_trace == "fails":
+        return
+    elif pair.id in c.table.items.standings:
+        why = "It fails, and earlier runs left it undecided."
+    elif of_main:
+        return
     else:
-        return []
-    return [ReviewItem(why, pair.id)]
-
-
-def _main_has_not_run_it(pair: Pair, c: Comparison) -> bool:
-    choice = c.evidence.choice
-    having_it = (choice.candidate, *(result.run for result in pair.past.earlier_results))
-    main_has_runs = any(is_main(run, c.policy) for run in choice.history)
-    return main_has_runs and not any(is_main(run, c.policy) for run in having_it)
+        why = "It is new and it fails, and nothing shows that main fails it too."
+    yield ReviewItem(why, pair.id, quote=exception)

@@ -15,7 +15,6 @@ class ReviewItem(Struct, frozen=True):
     item_id: str | None = None  # None: it is about the whole run
     remedy: str | None = None  # None: fix it, or accept the run
     quote: str = ""  # words from a trace or the judge, which may be a customer's
-    lasting: bool = False  # it is about an item, but only an acceptance may clear it
 
 
 class Row(Struct, kw_only=True):

@@ -4,13 +4,17 @@ import json
 import re
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+
+if TYPE_CHECKING:  # results name runs, and importing them must stay quick
+    from opik_gate.policy.model import Policy
 
 DETACHED = "detached"  # in a branch's place, when nothing shows that the commit is main's
 MODIFIED = "git_modified"  # in the config of a run of someone's uncommitted work
 _COMMIT_KEY = re.compile(r"(git)?(sha|commit|commitsha|commithash|commitid)|githash")
+_SNAPSHOT_DATE = re.compile(r"[-@]\d{4}-?\d{2}-?\d{2}$")
 _BRANCH_KEY = re.compile(r"(git)?branch")
 
 
@@ -26,20 +30,31 @@ class Suite(Struct, frozen=True):
 class RecordedVerdict(Struct, frozen=True):
     status: str
     baseline_id: str
-    passed_gate: bool | None = None  # it is fit to be a baseline; None if 0.1.0 stored it
-    failures_known: bool = False  # each failing item had never passed, or was accepted
+    passed_gate: bool = False  # it is fit to be a baseline
     policy: Any = None  # the values that it was given under
+    checkpoint: str = ""
+    format: int = 2
 
 
 class Acceptance(Struct, frozen=True):
     at: datetime
-    # The failing safety items that it forgives. One stored by 0.1.0 has None: it forgave them
-    # all, and counted whatever the run's branch and tags.
+    # The failing safety items that it forgives. None: all of them, however they go on to fail.
     safety_items: frozenset[str] | None = frozenset()
     reason: str = ""
+    on_any_branch: bool = False  # it counts for main, whatever its run's branch and tags
 
-    def covers(self, item_id: str) -> bool:
-        return self.safety_items is None or item_id in self.safety_items
+
+class Commit(Struct, frozen=True):
+    sha: str
+    time: int  # in seconds since 1970
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
+    """Which history a run belongs to, and where in it."""
+
+    variant: str = ""
+    committed_at: int | None = None
+    left_main: Commit | None = None  # the newest commit of main that its code contains
 
 
 class Run(Struct, frozen=True, dict=True):
@@ -63,6 +78,9 @@ class Run(Struct, frozen=True, dict=True):
     scores: frozenset[str] = frozenset()  # the names of its trials' scores
     verdict: RecordedVerdict | None = None
     acceptance: Acceptance | None = None
+    origin: Origin = Origin()
+    baseline_of_holds: frozenset[str] = frozenset()  # their ids, which outlive those runs
+    updated_at: datetime | None = None
 
     @property
     def label(self) -> str:
@@ -91,6 +109,9 @@ class Run(Struct, frozen=True, dict=True):
         named = self.config.get("judge_model")
         return named.strip() or None if isinstance(named, str) else None
 
+    def comparable(self, other: "Run", policy: "Policy") -> bool:
+        return policy.suite_growth == "compare" or self.version == other.version
+
     def same_code(self, other: "Run") -> bool:
         """A model or prompt can change under one commit, so all config but the branch counts."""
         return self.commit is not None and self._code == other._code
@@ -105,6 +126,12 @@ class Run(Struct, frozen=True, dict=True):
             if value and name.fullmatch(_plain(key)):
                 return str(value).strip()
         return None
+
+
+def same_model(one: str, other: str) -> bool:
+    """A config says `openai/gpt-4o` where a span says `gpt-4o-2024-08-06`."""
+    one, other = (name.strip().casefold().rpartition("/")[2] for name in (one, other))
+    return one in (other, _SNAPSHOT_DATE.sub("", other)) or other == _SNAPSHOT_DATE.sub("", one)
 
 
 def names_a_commit(key: str) -> bool:

@@ -1,4 +1,4 @@
-"""The statistics. scipy.special is imported late, and scipy.stats never: it takes a second."""
+"""The statistics. scipy is imported late, and scipy.stats rarely: it takes a second."""
 
 from collections.abc import Sequence
 from math import log, sqrt
@@ -44,6 +44,17 @@ def chance_of_more(before: int, out_of_before: int, after: int, out_of_after: in
     if not out_of_before:
         return 1.0
     return chance_of_at_least(after, before + after, out_of_after / (out_of_before + out_of_after))
+
+
+def fishers_test(before: int, out_of_before: int, after: int, out_of_after: int) -> float:
+    """The same, and sharper when a large share fails. It matters only where that one is small."""
+    if (rough := chance_of_more(before, out_of_before, after, out_of_after)) > 0.05:
+        return rough
+    from scipy.stats import hypergeom
+
+    return float(
+        hypergeom.sf(after - 1, out_of_before + out_of_after, before + after, out_of_after)
+    )
 
 
 def chance_of_rise(pairs: Sequence[tuple[float, float]], ratio: float, of_p90: bool) -> float:

@@ -1,8 +1,4 @@
-"""From a suite's runs to a verdict.
-
-`choose_runs` picks the candidate, its history and the baseline. `gather` asks for the evidence,
-`Comparison` pairs the items, and `decide` applies the ten criteria and collects the review items.
-"""
+"""From a table to a verdict: the ten criteria, and then the review items."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -11,15 +7,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from opik_gate.decision.baseline import check_age, choose_runs
 from opik_gate.decision.comparison import Comparison
 from opik_gate.decision.creep import creep
 from opik_gate.decision.criteria import CRITERIA
-from opik_gate.decision.evidence import Evidence, gather
 from opik_gate.decision.review import review_items_about_items, review_items_about_the_run
 from opik_gate.decision.rows import ReviewItem, Row
-from opik_gate.decision.runs import Run
-from opik_gate.decision.source import Source
+from opik_gate.decision.runs import RecordedVerdict
+from opik_gate.decision.table import Table
 from opik_gate.policy.model import Policy
 
 Status = Literal["hold", "insufficient_evidence", "needs_review", "ship"]
@@ -37,45 +31,39 @@ class Verdict(Struct, frozen=True):
         """Whether the candidate is fit to be the next baseline."""
         if self.status == "hold":
             return False
-        if any(one.item_id is None or one.lasting for one in self.review_items):
+        if any(one.item_id is None for one in self.review_items):
             return False
         # With too few items decided, every later run would have too few to compare.
         undecided = any(pair.candidate.outcome == "undecided" for pair in self.comparison.pairs)
         return not (undecided and self.status == "insufficient_evidence")
 
     @property
-    def since(self) -> datetime:
-        """When the first run with this verdict was made, as far as the history shows."""
-        choice = self.comparison.evidence.choice
-        alike = takewhile(lambda r: r.verdict and r.verdict.status == self.status, choice.history)
-        runs = [choice.candidate, *alike]
-        if self.status == "hold":
-            held = self.comparison.regressions + self.comparison.safety_regressions
-            runs += [pair.past.failing_since for pair in held if pair.past.failing_since]
-        return min(run.created_at for run in runs)
+    def recorded(self) -> RecordedVerdict:
+        table = self.comparison.table
+        baseline_id, checkpoint = table.choice.baseline.id, table.items.checkpoint
+        return RecordedVerdict(self.status, baseline_id, self.passed_gate, None, checkpoint)
 
     @property
-    def failures_known(self) -> bool:
-        """Whether the history shows that no failing item used to pass."""
-        c = self.comparison
-        if c.evidence.choice.reason == "named":  # no history was read
-            return False
-        used_to_pass = any(pair.past.last_pass or pair.regressed for pair in c.pairs)
-        return not used_to_pass and all(pair.past.complete for pair in c.pairs)
+    def holds_main(self) -> bool:
+        choice = self.comparison.table.choice
+        return (
+            self.status == "hold" and choice.history.speaks_for_main and not choice.history.as_given
+        )
+
+    @property
+    def since(self) -> datetime:
+        """When the first run with this verdict was made, as far as the history shows."""
+        choice = self.comparison.table.choice
+        earlier = choice.history.since_accepted
+        alike = takewhile(lambda run: run.verdict and run.verdict.status == self.status, earlier)
+        held = self.comparison.regressions + self.comparison.safety_regressions
+        broke = {pair.standing.failing_since for pair in held if self.status == "hold"}
+        runs = [choice.candidate, *alike, *(run for run in choice.history.runs if run.id in broke)]
+        return min(run.created_at for run in runs)
 
 
-def verdict_on(
-    runs: Sequence[Run], policy: Policy, source: Source, now: datetime, main_only: bool = False
-) -> Verdict:
-    choice = choose_runs(runs, policy, source, main_only=main_only)
-    check_age(choice.candidate, policy, now)
-    return decide(gather(choice, policy, source), policy, now)
-
-
-def decide(
-    evidence: Evidence, policy: Policy, now: datetime, must_pass: Sequence[str] = ()
-) -> Verdict:
-    c = Comparison(evidence, policy, now.astimezone(UTC).date(), must_pass)
+def decide(table: Table, policy: Policy, now: datetime, must_pass: Sequence[str] = ()) -> Verdict:
+    c = Comparison(table, policy, now.astimezone(UTC).date(), must_pass)
     rows = {criterion: criterion(c) for criterion in CRITERIA}
     review_items = [
         *review_items_about_the_run(c),

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 LAG = timedelta(minutes=2)  # Opik rebuilds the snapshot about 65 s after the last write
 LONGEST_RUN = timedelta(hours=12)
 SDK_BATCHING = timedelta(seconds=4)  # a trial's records leave the SDK up to 3 s apart
+SILENCE_OF_THE_DEAD = timedelta(minutes=5)  # `run` touches its run every minute
 POLL_SECONDS = 5.0
 
 
@@ -68,6 +69,14 @@ def wait_for(opik: Opik, reader: SuiteReader, runs: Sequence[Run], seconds: floa
                 f"{run.label} so far.",
                 "Try again in a minute, or wait longer.",
             )
+
+
+def is_being_made(opik: Opik, run: Run) -> bool:
+    """Of an unfinished run: has it shown a sign of life lately?"""
+    touched = run.status == "running" and run.updated_at
+    if touched and datetime.now(UTC) - touched < SILENCE_OF_THE_DEAD:
+        return True
+    return _activity(opik, run).recent
 
 
 def _activity(opik: Opik, run: Run) -> Activity:

@@ -3,19 +3,21 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from threading import Event, Lock
+from threading import Event, Lock, Thread
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from opik_gate.concurrency import in_parallel
-from opik_gate.decision.runs import Run, Suite
+from opik_gate.decision.runs import Origin, Run, Suite
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik, Refused, patiently
+from opik_gate.opik_api.runs import ORIGIN_KEY
 from opik_gate.opik_api.sdk import id_helpers
 
+HEARTBEAT_SECONDS = 60.0
 TRIALS_PER_BATCH = 128
 _BYTES_PER_WRITE = 16_000_000
 _RECORDS_PER_WRITE = 1000  # Opik's limit
@@ -38,21 +40,24 @@ class RunWriter:
         self._bytes, self._linked = 0, False
         self.refused_spans: list[str] = []  # why
         self._sending: Future[Any] = self._sender.submit(bool)
+        self._heart, self._ending = Thread(target=self._beat, daemon=True), Event()
 
     def start(self, tags: Sequence[str], suite: Suite, version_id: str) -> None:
+        origin = self._run.origin
         body = {
             "id": self._run.id,
             "name": self._run.name,
             "dataset_name": suite.name,
             "dataset_version_id": version_id,
             "project_name": self._project,
-            "metadata": self._run.config,
+            "metadata": self._run.config | ({ORIGIN_KEY: origin} if origin != Origin() else {}),
             "tags": list(tags),
             "type": "regular" if self._run.regular else "trial",
             "evaluation_method": "evaluation_suite",
             "status": "running",
         }
         self._opik.write("POST", "experiments", body)
+        self._heart.start()
 
     def add(
         self, trace: dict[str, Any], spans: list[Raw], results: list[wire.AssertionResult]
@@ -79,7 +84,7 @@ class RunWriter:
 
     def complete(self) -> None:
         self._sending.result()
-        self._write("PATCH", f"experiments/{self._run.id}", {"status": "completed"})
+        self._end("completed")
         if self._run.regular:
             self._write("POST", "experiments/finish", {"ids": [self._run.id]})  # for Opik's alerts
 
@@ -88,7 +93,18 @@ class RunWriter:
         with suppress(Blocked):
             self.link(trials)
             self._sending.result()
-        self._write("PATCH", f"experiments/{self._run.id}", {"status": "cancelled"})
+        self._end("cancelled")
+
+    def _beat(self) -> None:
+        """So that the nightly can tell a slow run from one that was killed."""
+        while not self._ending.wait(HEARTBEAT_SECONDS):
+            with suppress(Blocked):
+                self._opik.write("PATCH", f"experiments/{self._run.id}", {"name": self._run.name})
+
+    def _end(self, status: str) -> None:
+        self._ending.set()
+        self._heart.join()  # Opik rewrites the whole record, so a late beat could undo the status
+        self._write("PATCH", f"experiments/{self._run.id}", {"status": status})
 
     def _extend(self, **records: Sequence[Any]) -> None:
         for key, some in records.items():

@@ -10,15 +10,16 @@ from msgspec.structs import replace
 
 from opik_gate.concurrency import in_parallel, side_by_side
 from opik_gate.decision.baseline import ChosenRuns
-from opik_gate.decision.creep_runs import needs_spans, older_runs
 from opik_gate.decision.figures import Spans, TraceSpans
 from opik_gate.decision.items import Item, Reading, Trial
 from opik_gate.decision.runs import Run, Suite
 from opik_gate.errors import TracesDeleted
-from opik_gate.opik_api import rows, spans
+from opik_gate.loading.figures import needs_spans, older_runs, samples
+from opik_gate.loading.items import runs_to_read_whole
+from opik_gate.opik_api import rows, spans, wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.traces import exception_of
-from opik_gate.opik_api.trials import ItemFormat
+from opik_gate.opik_api.trials import NOT_IN_ITS_VERSION, ItemFormat
 from opik_gate.opik_api.versions import get_version, item_count, item_tags
 from opik_gate.policy.model import Policy
 
@@ -32,6 +33,8 @@ _TRIALS_PER_QUERY_TIME = 2500
 
 class SuiteReader:
     """Asks Opik each thing once. `known` are readings that an earlier step took."""
+
+    cheap_trials = 600
 
     def __init__(
         self, opik: Opik, suite: Suite, policy: Policy, known: Iterable[Reading] = ()
@@ -60,9 +63,9 @@ class SuiteReader:
             self.readings |= {reading.run.id: reading for reading in readings}
 
     def read_items(self, runs: Sequence[Run], item_ids: Set[str], of: Run) -> list[Reading]:
-        found = dict(self.readings)
-        for part in _parts([run for run in runs if run.id not in found]):
-            found |= {one.run.id: one for one in self._look_up(part, item_ids, of)}
+        found, parts = dict(self.readings), _parts([r for r in runs if r.id not in self.readings])
+        for readings in in_parallel(lambda part: self._look_up(part, item_ids, of), parts, 2):
+            found |= {one.run.id: replace(one, whole=False) for one in readings}
         return [replace(found[run.id], run=run) for run in runs]
 
     def sample(self, run: Run) -> Reading:
@@ -73,8 +76,8 @@ class SuiteReader:
             self._samples[run.id] = rows.first_rows(self._opik, run, SAMPLE_ITEMS, convert)
         return self._samples[run.id]
 
-    def item_ids_of(self, run: Run) -> Set[str]:
-        return self._tags(run.version).keys()
+    def tags(self, run: Run) -> Mapping[str, frozenset[str]]:
+        return self._tags(run.version)
 
     def tags_since(self, run: Run) -> Mapping[str, frozenset[str]]:
         latest = self._suite.latest_version
@@ -105,16 +108,19 @@ class SuiteReader:
 
     def read_ahead(self, choice: ChosenRuns) -> None:
         """What every verdict asks for, in fewer queries and side by side instead of in turn."""
-        both = [choice.baseline, choice.candidate]
-        oldest = older_runs(choice, max(1, self._policy.min_items))[:1]
+        policy, oldest = self._policy, older_runs(choice, self._policy.min_items)[:1]
         small = [run for run in oldest if run.judged_items <= SAMPLE_ITEMS]
 
-        def measure(readings: list[Reading]) -> None:
-            if needs_spans(self._policy):
+        def measure(readings: Sequence[Reading]) -> None:
+            if needs_spans(policy):
                 self.spans([reading for reading in readings if reading.items], insist=False)
 
+        def both() -> None:
+            old, new, *_ = self.read(runs_to_read_whole(choice, policy, self) + small)
+            measure([*samples(choice, old, new, policy, self), *self.read(small)])
+
         side_by_side(
-            lambda: measure(self.read(both + small)),
+            both,
             lambda: measure([self.sample(run) for run in oldest if run not in small]),
             lambda: import_module("scipy.special"),  # while we would only be waiting
         )
@@ -163,14 +169,21 @@ class SuiteReader:
             lambda: self._count(version), lambda: rows.all_rows(self._opik, runs, items, convert)
         )
         for number, reading in enumerate(readings):
-            if sum(item.stored_data is not None for item in reading.items.values()) < count:
+            stored = (item.test.stored_data for item in reading.items.values())
+            if sum(data != NOT_IN_ITS_VERSION for data in stored) < count:
                 not_run = frozenset(self._tags(version).keys() - reading.items.keys())
                 readings[number] = replace(reading, not_run=not_run)
         return list(readings)
 
     def _look_up(self, runs: list[Run], item_ids: Set[str], of: Run) -> list[Reading]:
         """Asking for `of` too makes each row its version's, and shows that the reply is sound."""
-        asked, convert = [*runs, of], self._format(of).earlier_item
+        asked, format = [*runs, of], self._format(of)
+        alike = {run.id for run in asked if run.version == of.version}
+
+        def convert(row: wire.Item, trials: list[wire.Trial]) -> Item:
+            return (format.item if trials[0].experiment_id in alike else format.earlier_item)(
+                row, trials
+            )
 
         def one_item(item_id: str) -> dict[str, Item]:
             return rows.one_row(self._opik, asked, item_id, convert)

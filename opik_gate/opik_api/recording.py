@@ -11,7 +11,7 @@ from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.masks import check_unmasked
-from opik_gate.opik_api.runs import ACCEPTANCE_KEY, BASELINE_TAG, VERDICT_KEY, get_record
+from opik_gate.opik_api.runs import ACCEPTANCE_KEY, BASELINE_TAG, HOLD_TAG, VERDICT_KEY, get_record
 
 _TAGS = [f"gate:{status}" for status in get_args(Status)]
 _SCORE = "gate"
@@ -28,6 +28,14 @@ def store_verdict(opik: Opik, run_id: str, verdict: dict[str, Any]) -> None:
     finally:
         if changes:
             opik.write("PATCH", f"experiments/{run_id}", changes)
+
+
+def mark_baseline(opik: Opik, baseline_id: str, held_id: str) -> None:
+    """A sign of the hold that outlives the held run. Only the newest hold's is kept."""
+    marks = [tag for tag in get_record(opik, baseline_id).tags or () if tag.startswith(HOLD_TAG)]
+    if all(mark < HOLD_TAG + held_id for mark in marks):
+        changes = {"tags_to_add": [HOLD_TAG + held_id], "tags_to_remove": marks}
+        opik.write("PATCH", f"experiments/{baseline_id}", changes)
 
 
 def store_acceptance(opik: Opik, run_id: str, reason: str, safety_items: Sequence[str]) -> None:

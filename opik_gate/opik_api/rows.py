@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence, Set
 from typing import Any
 
+from msgspec.structs import replace
+
 from opik_gate.decision.items import Item, Reading
 from opik_gate.decision.runs import Run
 from opik_gate.opik_api import wire
@@ -47,7 +49,8 @@ def first_rows(opik: Opik, run: Run, size: int, convert: Convert) -> Reading:
         page = opik.get(_path([run]), wire.Page[wire.Item], size=size, **_of([run]))
         if len({row.id for row in page.content}) < min(size, page.total):
             raise BadRead(f"Opik left out items of {run.label}.", TRY_AGAIN)
-        return _readings([run], [_split(row, convert) for row in page.content])[0]
+        [reading] = _readings([run], [_split(row, convert) for row in page.content])
+        return replace(reading, whole=False)
 
     return rereading(attempt)
 

@@ -2,24 +2,29 @@
 
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import ValidationError, convert
+from msgspec.structs import replace
 
 from opik_gate.addresses import as_address, as_id
 from opik_gate.concurrency import in_parallel
-from opik_gate.decision.runs import Acceptance, RecordedVerdict, Run, Suite
+from opik_gate.decision.runs import Acceptance, Origin, RecordedVerdict, Run, Suite
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.pages import read_list
 from opik_gate.tags import parse_tags
 
+T = TypeVar("T")
+
 VERDICT_KEY = "verdict"
 ACCEPTANCE_KEY = "baseline_accepted"
+ORIGIN_KEY = "opik_gate"
 BASELINE_TAG = "baseline"
-NOT_THE_USERS = (VERDICT_KEY, ACCEPTANCE_KEY, "_opik_resume")
+HOLD_TAG = "gate:baseline-of-hold:"  # and then the held run's id
+NOT_THE_USERS = (VERDICT_KEY, ACCEPTANCE_KEY, ORIGIN_KEY, "_opik_resume")
 _NAME_A_RUN = "Copy the run's id or link from the Experiments page in Opik."
 
 
@@ -31,7 +36,7 @@ class _StoredAcceptance(msgspec.Struct):
 
 def list_runs(opik: Opik, suite: Suite) -> list[Run]:
     # The parameter really is camelCase; `dataset_id` is ignored and lists the whole workspace.
-    records = read_list(opik, "experiments", wire.Experiment, 500, datasetId=suite.id)
+    records = read_list(opik, "experiments", wire.Experiment, 5000, datasetId=suite.id)
     return [_run(record, suite.project_id) for record in records if record.dataset_id == suite.id]
 
 
@@ -104,17 +109,27 @@ def _run(record: wire.Experiment, suite_project_id: str | None) -> Run:
         scores=scores,
         verdict=_verdict(config),
         acceptance=_acceptance(config, record.created_at) if BASELINE_TAG in tags else None,
+        origin=_stored(config.get(ORIGIN_KEY), Origin) or Origin(),
+        baseline_of_holds=frozenset(t[len(HOLD_TAG) :] for t in tags if t.startswith(HOLD_TAG)),
+        updated_at=record.last_updated_at,
     )
 
 
 def _verdict(config: dict[str, Any]) -> RecordedVerdict | None:
-    with suppress(ValidationError):  # the user may have a key of that name too
-        return convert(config.get(VERDICT_KEY), RecordedVerdict)
-    return None
+    verdict = _stored(config.get(VERDICT_KEY), RecordedVerdict)
+    if verdict and "passed_gate" not in config[VERDICT_KEY]:  # 0.1.0 stored it
+        return replace(verdict, passed_gate=verdict.status == "ship", format=1)
+    return verdict
 
 
 def _acceptance(config: dict[str, Any], created_at: datetime) -> Acceptance:
-    with suppress(ValidationError):
-        stored = convert(config.get(ACCEPTANCE_KEY), _StoredAcceptance)
-        return Acceptance(stored.at, stored.safety_items, stored.reason)
-    return Acceptance(created_at)  # tagged by hand, and Opik does not say when
+    if not (stored := _stored(config.get(ACCEPTANCE_KEY), _StoredAcceptance)):
+        return Acceptance(created_at)  # tagged by hand, and Opik does not say when
+    # 0.1.0 listed no safety items, since it forgave them all, and it knew of no branches.
+    return Acceptance(stored.at, stored.safety_items, stored.reason, stored.safety_items is None)
+
+
+def _stored(value: Any, shape: type[T]) -> T | None:
+    with suppress(ValidationError):  # the user may have a key of that name too
+        return convert(value, shape)
+    return None

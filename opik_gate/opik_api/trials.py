@@ -10,7 +10,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from opik_gate.chat import answer_of, as_text
-from opik_gate.decision.items import CallShown, Item, Trial, item_outcome, trial_outcome
+from opik_gate.decision.items import (
+    CallShown,
+    Fingerprint,
+    Item,
+    Trial,
+    digest,
+    item_outcome,
+    trial_outcome,
+)
 from opik_gate.opik_api import scores, wire
 from opik_gate.secrets import redact
 from opik_gate.tags import parse_tags
@@ -32,6 +40,7 @@ REPEAT_KEY = "opik_gate_repeat"  # in the metadata of a trial that `run` added
 TRIAL_KEY = "opik_gate_trial"  # in that of every trial that `run` made
 _TRIAL_MARK = f'"{TRIAL_KEY}"'.encode()
 _REPEAT_MARK = f'"{REPEAT_KEY}"'.encode()
+NOT_IN_ITS_VERSION = 0  # in place of the digest of its data
 _NOT_TESTED = ("tags", wire.ON_SOURCE_TRACE)
 _SHORT_INPUT_BYTES = 1000
 _OUTPUT_CHARACTERS = 500
@@ -61,7 +70,9 @@ class ItemFormat(Struct, frozen=True):
     def earlier_item(self, row: wire.Item, records: list[wire.Trial]) -> Item:
         """The row is of a later version than the trials, so only they know what was asked."""
         judged = _judged(records)
-        return self._item(row, records, judged or self._declared(row, judged))
+        item = self._item(row, records, judged or self._declared(row, judged))
+        asked = item.test.assertions if judged else None
+        return replace(item, test=Fingerprint(None, item.test.received_data, asked))
 
     def _declared(self, row: wire.Item, judged: frozenset[str]) -> frozenset[str]:
         if self.score_rules:
@@ -92,8 +103,11 @@ class ItemFormat(Struct, frozen=True):
             input=row.data.get("input", tested) if needed else None,
             tags=tags_of(row),
             subgroup=_subgroup(row.data.get(self.subgroup_key)) if self.subgroup_key else None,
-            stored_data=_digest(data) if row.data else None,
-            received_data=_received(records, tested),
+            test=Fingerprint(
+                digest(_plain(data)) if row.data else NOT_IN_ITS_VERSION,
+                _received(records, tested),
+                digest(_canonical(assertions)),
+            ),
             source_trace_id=source_trace_of(row),
             on_source_trace=row.data.get(wire.ON_SOURCE_TRACE),
             has_code_metric=any(one.type != "llm_judge" for one in row.evaluators or ()),
@@ -221,18 +235,19 @@ def _received(records: list[wire.Trial], data: dict[str, Any]) -> int | None:
             if isinstance(given, dict) and "id" in given:
                 given = wire.with_clean_keys(given)
                 # The application may add keys of its own to the trace's input.
-                return _digest(_canonical({key: given.get(key) for key in data} if data else given))
+                given = {key: given.get(key) for key in data} if data else given
+                return digest(_plain(_canonical(given)))
     return None
 
 
-def _digest(text: bytes) -> int:
-    return hash(_ATTACHMENT.sub(b"", text) if b"-attachment-" in text else text)
+def _plain(text: bytes) -> bytes:
+    return _ATTACHMENT.sub(b"", text) if b"-attachment-" in text else text
 
 
 def _output_digest(output: bytes) -> int:
     """An image in the answer cannot be compared, so it makes the output unlike any other."""
     in_answer = b"-attachment-" in output and _canonical(answer_of(msgspec.json.decode(output)))
-    return hash(output) if in_answer and _ATTACHMENT.search(in_answer) else _digest(output)
+    return hash(output if in_answer and _ATTACHMENT.search(in_answer) else _plain(output))
 
 
 def _subgroup(value: Any) -> str | None:

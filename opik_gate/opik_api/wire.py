@@ -50,6 +50,7 @@ class PromptVersion(Struct):
 class Experiment(Record):
     dataset_id: str
     created_at: Moment
+    last_updated_at: Moment | None = None
     name: str = ""
     dataset_name: str = ""
     project_id: str | None = None

@@ -27,7 +27,7 @@ def schema_text() -> str:
     return json.dumps(dialect | schema, indent=2) + "\n"
 
 
-def policy_text() -> str:
+def policy_text(trunk: str = "") -> str:
     """Every other key is a comment, so that pasting an example from the manual repeats none."""
     chosen: list[str] = []
     others: list[str] = []
@@ -38,6 +38,8 @@ def policy_text() -> str:
             shown = yaml.safe_dump(value, default_flow_style=True).strip()
         if key in _RECOMMENDED:
             chosen.append(f"# {field.description}\n{key}: {_RECOMMENDED[key]}\n")
+        elif key == "main_branch" and trunk:
+            chosen.append(f"# {field.description}\n{yaml.safe_dump({key: trunk})}")
         elif not field.exclude:
             (chosen if key == "app" else others).append(
                 f"# {field.description}\n# {key}: {shown}\n"
@@ -46,12 +48,12 @@ def policy_text() -> str:
     return "\n".join([head, *chosen, "# The other keys, with their defaults:\n", *others])
 
 
-def init_policy() -> Path:
+def init_policy(trunk: str) -> Path:
     """Never overwrites, and never adds a file that would hide the one in use."""
     path = find_policy() or project_root() / FILE_NAME
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(policy_text())
+            file.write(policy_text(trunk))
         if not (schema := path.with_name(SCHEMA_NAME)).exists():
             schema.write_text(schema_text(), encoding="utf-8")
     except FileExistsError:

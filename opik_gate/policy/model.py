@@ -145,8 +145,8 @@ class Policy(_Strict):
         default=["main", "master"],
         description="A run that names any other branch is in no other run's history",
     )
-    history_runs: Annotated[Count, Field(ge=1, le=200)] = Field(
-        default=20, description="How many runs to look back through for a failing item"
+    history_runs: Any = Field(
+        default=None, exclude=True, description="Ignored: the history has no limit"
     )
     suite_growth: Annotated[Literal["block", "compare"], AnyCase] = Field(
         default="block", description="block, or compare the unchanged items when the suite changed"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence, Set
 from hashlib import sha256
 from pathlib import Path
 
-from opik_gate.decision.runs import DETACHED, MODIFIED
+from opik_gate.decision.runs import DETACHED, MODIFIED, Commit, Origin
 
 _OF_A_PULL_REQUEST = ("GITHUB_HEAD_REF", "CI_MERGE_REQUEST_SOURCE_BRANCH_NAME")
 # The commit that the CI service started the job for, and that commit's branch.
@@ -20,11 +20,38 @@ def describe_checkout(main_branches: Sequence[str]) -> dict[str, str]:
     return {key: value for key, value in found.items() if value}
 
 
+def place_in_git(commit: str | None, main_branches: Sequence[str], of_main: Set[str]) -> Origin:
+    """When the commit was made and where it left main, as far as this clone can tell.
+
+    `of_main` are the commits that main has run: the clone's own idea of main may be stale.
+    """
+    ancestors = _git("rev-list", "--max-count=10000", "HEAD", "--").decode().split()
+    if not commit or [commit] != ancestors[:1]:
+        return Origin()
+    refs = _git("for-each-ref", "--format=%(refname)").decode(errors="replace").split()
+    mains = [ref for ref in refs if _branch_of(ref).casefold() in main_branches]
+    fork = _git("merge-base", "HEAD", *mains).decode().strip()
+    base = next((one for one in ancestors if one == fork or one in of_main), None)
+    return Origin("", _time_of(commit), Commit(base, _time_of(base)) if base else None)
+
+
+def trunk() -> str:
+    """The repository's main branch, if git leaves no doubt of it."""
+    if remote := _git("symbolic-ref", "refs/remotes/origin/HEAD").decode(errors="replace").strip():
+        return _branch_of(remote)
+    local = _git("branch", "--format=%(refname:short)").decode(errors="replace").split()
+    usual = [name for name in local if name in ("main", "master")]
+    return (
+        local[0] if len(local) == 1 and not _git("remote") else usual[0] if len(usual) == 1 else ""
+    )
+
+
 def uncommitted_changes(imported: Set[str]) -> dict[str, str]:
     """A digest. What a run leaves behind must not change it, or a retry would be other code."""
     changes = [_git("diff", "--no-ext-diff", "--binary", "HEAD")]
-    sources = set(map(os.path.realpath, imported))
-    for name in _git("ls-files", "-z", "--others", "--exclude-standard", ":/").split(b"\0"):
+    untracked = _git("ls-files", "-z", "--others", "--exclude-standard", ":/").split(b"\0")[:-1]
+    sources = set(map(os.path.realpath, imported if untracked else ()))
+    for name in untracked:
         if (path := os.path.realpath(os.fsdecode(name))) in sources:
             changes.append(name + sha256(Path(path).read_bytes()).digest())
     if not any(changes):
@@ -49,8 +76,19 @@ def _branch(commit: str, main_branches: Sequence[str]) -> str:
 def _main_branch_here(main_branches: Sequence[str]) -> str:
     """Only at its tip: an older commit, as in a bisection, says nothing of main today."""
     refs = _git("for-each-ref", "--points-at=HEAD", "--format=%(refname)").decode().split()
-    names = (ref.removeprefix("refs/heads/").removeprefix("refs/remotes/origin/") for ref in refs)
-    return next((name for name in names if name.casefold() in main_branches), "")
+    return next((name for name in map(_branch_of, refs) if name.casefold() in main_branches), "")
+
+
+def _branch_of(ref: str) -> str:
+    return ref.removeprefix("refs/heads/").removeprefix("refs/remotes/origin/")
+
+
+def _time_of(commit: str) -> int:
+    """No earlier than its ancestors', or a slow clock would make new code look old."""
+    return max(
+        map(int, _git("log", "-50", "--no-show-signature", "--format=%ct", commit, "--").split()),
+        default=0,
+    )
 
 
 def _first_set(names: Iterable[str]) -> str:

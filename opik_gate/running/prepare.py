@@ -10,10 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from opik_gate.concurrency import side_by_side
-from opik_gate.decision.baseline import choose_runs
 from opik_gate.decision.comparison import check_named_items
-from opik_gate.decision.confirm import RECENT_RUNS, Expected, lately
-from opik_gate.decision.history import history_of
+from opik_gate.decision.history import history_of, is_main
 from opik_gate.decision.items import Reading
 from opik_gate.decision.runs import Run
 from opik_gate.errors import Blocked, Outage
@@ -23,6 +21,7 @@ from opik_gate.judging.model import Model
 from opik_gate.judging.own_checks import own_checks_of
 from opik_gate.judging.rules import Calls
 from opik_gate.judging.tool_calls import traced_tools
+from opik_gate.loading.choose import choose_runs
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.reader import SuiteReader
 from opik_gate.opik_api.runs import NOT_THE_USERS, list_runs
@@ -31,10 +30,12 @@ from opik_gate.opik_api.trials import source_trace_of, tags_of
 from opik_gate.opik_api.versions import items_to_run
 from opik_gate.policy.model import Policy
 from opik_gate.running import selection
-from opik_gate.running.checkout import describe_checkout, uncommitted_changes
+from opik_gate.running.checkout import describe_checkout, place_in_git, uncommitted_changes
+from opik_gate.running.confirm import RECENT_RUNS, Expected, lately
 from opik_gate.running.interface import Application, Setup
 from opik_gate.running.request import RunRequest
 from opik_gate.running.tools.rules import rules_for
+from opik_gate.tags import parse_tags
 from opik_gate.verifying.target import Target
 
 
@@ -62,11 +63,15 @@ def prepare(target: Target, request: RunRequest, application: Application) -> Pl
     if isinstance(named_app, str):  # one commit can hold several applications
         config["app"] = named_app
     run = Run(run_id, "", suite.id, now, suite.latest_version, suite.project_id, config)
+    run = replace(run, tags=parse_tags(request.tags))
     reader = target.reader()
 
     with ThreadPoolExecutor(1) as meanwhile:  # the application is imported on this thread
         earlier = meanwhile.submit(list_runs, opik, suite)
-        chosen = meanwhile.submit(lambda: _recent_runs(run, earlier.result(), policy, reader))
+        placed = meanwhile.submit(lambda: _placed(run, earlier.result(), request, policy))
+        chosen = meanwhile.submit(
+            lambda: _recent_runs(placed.result(), earlier.result(), policy, reader)
+        )
         recent = meanwhile.submit(lambda: reader.read(chosen.result()))
         (version, items), project, traced = side_by_side(
             lambda: items_to_run(opik, suite),
@@ -101,9 +106,12 @@ def prepare(target: Target, request: RunRequest, application: Application) -> Pl
             judge.try_model(for_the_model[0])
             config = config | {"judge_model": judge.model.name}
 
-    made = {"name": _name(run, earlier.result(), request), "version": version.version_name}
+    made = {
+        "name": _name(placed.result(), earlier.result(), request),
+        "version": version.version_name,
+    }
     return Plan(
-        run=replace(run, **made, config=config, regular=not request.only),
+        run=replace(placed.result(), **made, config=config, regular=not request.only),
         project=project,
         version=version,
         judge=judge,
@@ -127,9 +135,15 @@ def _checked(config: Mapping[str, Any]) -> dict[str, Any]:
     return dict(config)
 
 
+def _placed(run: Run, earlier: list[Run], request: RunRequest, policy: Policy) -> Run:
+    of_main = {one.commit or "" for one in earlier if one.branch and is_main(one, policy)}
+    origin = place_in_git(run.commit, policy.main_branch, of_main)
+    return replace(run, origin=replace(origin, variant=request.variant.strip()))
+
+
 def _name(run: Run, earlier: list[Run], request: RunRequest) -> str:
     """Numbered if it is taken, so that a report can tell two runs of one commit apart."""
-    code = "-".join(filter(None, [run.branch, (run.commit or "")[:8]]))
+    code = "-".join(filter(None, [run.branch, (run.commit or "")[:8], run.origin.variant]))
     name, taken = code or f"{run.created_at:%Y-%m-%d %H:%M}", {one.name for one in earlier}
     name += "-only" * bool(request.only)
     names = chain([name], (f"{name}-{number}" for number in count(2)))
@@ -138,13 +152,14 @@ def _name(run: Run, earlier: list[Run], request: RunRequest) -> str:
 
 def _recent_runs(run: Run, runs: list[Run], policy: Policy, reader: SuiteReader) -> list[Run]:
     """The likely baseline first, then the newest runs."""
+    history = history_of(run, runs, policy).since_accepted
+    newest = [one for one in history if one.judged_items][:RECENT_RUNS]
     try:
-        choice = choose_runs(runs, policy, reader, run)
+        return [choose_runs(runs, policy, reader, run).baseline, *newest]
     except Outage:
         raise
     except Blocked:  # the run is still worth making: it may become the baseline
-        return [one for one in history_of(run, runs, policy) if one.judged_items][:RECENT_RUNS]
-    return [choice.baseline, *[one for one in choice.history if one.judged_items][:RECENT_RUNS]]
+        return newest
 
 
 def _judge_of(runs: list[Run], readings: Future[list[Reading]], reader: SuiteReader) -> str:

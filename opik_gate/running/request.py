@@ -13,6 +13,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     model: str
     tags: list[str]
     config: Mapping[str, Any]
+    variant: str
     must_pass: list[str]
     only: list[str]
     confirm: bool

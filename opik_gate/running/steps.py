@@ -9,12 +9,11 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from opik_gate.concurrency import side_by_side
-from opik_gate.decision.comparability import judge_failure
-from opik_gate.decision.confirm import run_and_confirm
-from opik_gate.decision.evidence import exceptions_of
 from opik_gate.decision.history import is_main
 from opik_gate.decision.items import Reading
 from opik_gate.errors import Blocked, NothingToVerify, NoUsableBaseline, Outage
+from opik_gate.loading.choose import judge_failure
+from opik_gate.loading.table import exceptions_of
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import connect, patiently
 from opik_gate.opik_api.lag import wait_for
@@ -22,6 +21,7 @@ from opik_gate.opik_api.new_run import RunWriter
 from opik_gate.opik_api.runs import list_runs
 from opik_gate.opik_api.suites import find_project, find_suite, list_suites
 from opik_gate.policy.load import LoadedPolicy, load_policy
+from opik_gate.running.confirm import run_and_confirm
 from opik_gate.running.interface import Application
 from opik_gate.running.prepare import Plan, prepare
 from opik_gate.running.request import RunRequest

@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from opik_gate.decision.confirm import Outcomes
 from opik_gate.decision.items import TrialOutcome, trial_outcome
 from opik_gate.judging.checks import as_check
 from opik_gate.judging.judge import Judge, Judgement
@@ -20,6 +19,7 @@ from opik_gate.opik_api.new_run import RunWriter
 from opik_gate.opik_api.sdk import id_helpers
 from opik_gate.opik_api.spans import JUDGE_ROOT
 from opik_gate.opik_api.trials import REPEAT_KEY, TRIAL_KEY
+from opik_gate.running.confirm import Outcomes
 from opik_gate.running.interface import Application, Attempt
 from opik_gate.running.prepare import Plan
 from opik_gate.wording import counted

@@ -88,6 +88,7 @@ def update(store: Store, request: Request, id_: str) -> None:
         for key in ("name", "metadata", "tags", "type", "status", "experiment_scores")
         if key in body
     }
+    record["last_updated_at"] = audit()["last_updated_at"]
     if "tags_to_add" in body or "tags_to_remove" in body:
         tags = {*record.get("tags", ()), *body.get("tags_to_add", ())}
         record["tags"] = sorted(tags - set(body.get("tags_to_remove", ())))

@@ -8,11 +8,11 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from opik_gate.decision.baseline import RUN_THE_SUITE
-from opik_gate.decision.comparability import same_model
 from opik_gate.decision.history import candidates
 from opik_gate.decision.items import Item, Reading, Trial
+from opik_gate.decision.runs import same_model
 from opik_gate.errors import Blocked
+from opik_gate.loading.choose import RUN_THE_SUITE
 from opik_gate.opik_api.labels import define, is_defined, labels_of
 from opik_gate.opik_api.lag import wait_for
 from opik_gate.opik_api.reader import SuiteReader

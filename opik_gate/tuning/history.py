@@ -9,15 +9,15 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from opik_gate.decision.baseline import RUN_THE_SUITE
 from opik_gate.decision.criteria import CRITERIA
 from opik_gate.decision.figures import Figures, Measure, figures_of
-from opik_gate.decision.history import candidates, on_main
+from opik_gate.decision.history import on_main
 from opik_gate.decision.items import Reading
 from opik_gate.decision.runs import RecordedVerdict, Run
 from opik_gate.decision.stats import p90
-from opik_gate.decision.verdict import verdict_on
 from opik_gate.errors import Blocked, NothingToVerify, Outage, SpansMissing
+from opik_gate.loading.choose import RUN_THE_SUITE
+from opik_gate.loading.table import verdict_on
 from opik_gate.opik_api.lag import wait_for
 from opik_gate.opik_api.reader import SuiteReader
 from opik_gate.opik_api.runs import list_runs
@@ -66,12 +66,13 @@ class History(Struct, kw_only=True):
 def replay(target: Target, last: int) -> History:
     reader, policy, suite = target.reader(), target.policy.rules, target.suite
     every_run = {run.id: run for run in list_runs(target.opik, suite)}
-    pool = on_main(candidates(list(every_run.values()), policy), policy)
+    pool = on_main(list(every_run.values()), policy)
+    pool = [run for run in pool if run.status != "running"]
     runs = pool[:last][::-1]
     if len(runs) < 2:
         raise Blocked("The suite has fewer than two runs to replay.", RUN_THE_SUITE)
     wait_for(target.opik, reader, runs[-2:], target.wait)
-    reader.read(pool[: last + policy.history_runs])  # in few queries, for every night's look back
+    reader.read(pool[: last + 1])  # in few queries, with the first night's baseline
     readings = reader.read(runs)
     reader.read_spans_ahead(readings)
     measure, figures = _trend_figures(readings, policy.measure, reader)
@@ -86,7 +87,7 @@ def replay(target: Target, last: int) -> History:
                 result.status,
                 result.baseline.experiment_id,
                 result.passed_gate,
-                result.failures_known,
+                checkpoint=result.checkpoint,
             )
             judged = every_run[result.candidate.experiment_id]
             every_run[judged.id] = replace(judged, verdict=verdict)
@@ -108,12 +109,14 @@ def replay(target: Target, last: int) -> History:
 
 def _as_of(runs: list[Run], newest: Run) -> list[Run]:
     """The runs as they stood that night: none made later, and no acceptance made later."""
+    then = [
+        replace(run, baseline_of_holds=frozenset()) for run in runs if run.order <= newest.order
+    ]
     return [
         replace(run, acceptance=None)
         if run.acceptance and run.acceptance.at >= newest.created_at
         else run
-        for run in runs
-        if run.order <= newest.order
+        for run in then
     ]
 
 

@@ -1,13 +1,12 @@
 """An item as a report shows it: what it was asked, what it answered, and where to see more."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec.structs import asdict, astuple
 
 from opik_gate.decision.comparison import Pair
-from opik_gate.decision.items import CallShown, Item, Trial
-from opik_gate.decision.look_back import ItemInRun
+from opik_gate.decision.items import CallShown, Item, ItemInRun, Trial
 from opik_gate.decision.runs import Run
 from opik_gate.opik_api.links import Links
 from opik_gate.secrets import redactor
@@ -24,21 +23,27 @@ class Cases:
         baseline: Run,
         candidate: Run,
         errors: Mapping[str, str],
-        failed_in_own_code: Mapping[str, ItemInRun],
+        failed_in_reruns: Mapping[str, ItemInRun] = {},
+        history: Sequence[Run] = (),
         by_scores: bool = False,
     ) -> None:
         self._links, self._baseline, self._candidate = links, baseline, candidate
-        self._errors, self._failed_in_own_code = errors, failed_in_own_code
+        self._errors, self._failed_in_reruns = errors, failed_in_reruns
+        self._runs = {run.id: run for run in (*history, candidate)}
         self._by_scores, self._redact = by_scores, redactor()
 
     def case(self, pair: Pair) -> Case:
-        item, trial, last_pass = pair.candidate, pair.candidate.telling_trial, pair.past.last_pass
+        item, trial, standing = pair.candidate, pair.candidate.telling_trial, pair.standing
+        last_passed = self._runs.get(standing.last_passed) if item.failing else None
+        since = (
+            self._runs.get(standing.failing_since or self._candidate.id) if last_passed else None
+        )
         reason = trial.reason or sentences(_NO_RESULT.get(trial.outcome), self._errors.get(item.id))
         run = self._candidate
-        if earlier := self._failed_in_own_code.get(item.id):
+        if earlier := self._failed_in_reruns.get(item.id):
             run = earlier.run
             reason = f"It passed this time, but the same code failed it in {run.name}: {reason}"
-        held_to = last_pass.run if last_pass and last_pass.item is pair.before else self._baseline
+        held_to = last_passed if last_passed and pair.regressed else self._baseline
         return Case(
             dataset_item_id=item.id,
             input=item.input,
@@ -53,8 +58,8 @@ class Cases:
             trace_url=self._links.trace(run.project_id, trial.trace_id),
             safety=pair.safety,
             flaky=pair.flaky,
-            last_passed=run_named(last_pass.run if last_pass else None),
-            failing_since=run_named(pair.past.failing_since),
+            last_passed=run_named(last_passed),
+            failing_since=run_named(since),
         )
 
     def with_outcome(self, pair: Pair) -> CaseOutcome:

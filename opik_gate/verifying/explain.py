@@ -7,13 +7,13 @@ from statistics import fmean
 from msgspec.structs import asdict
 
 from opik_gate.decision.comparison import Comparison, Pair
-from opik_gate.decision.history import is_main, on_main
+from opik_gate.decision.history import is_main
 from opik_gate.decision.items import Item, Reading
-from opik_gate.decision.look_back import ItemHistory
 from opik_gate.decision.rows import ReviewItem, Row
 from opik_gate.decision.runs import Run, Suite
 from opik_gate.decision.stats import sign_test
 from opik_gate.decision.verdict import Verdict
+from opik_gate.loading.comparability import edits_since
 from opik_gate.opik_api.links import Links
 from opik_gate.policy.load import LoadedPolicy
 from opik_gate.policy.model import Waiver
@@ -35,16 +35,25 @@ _WHY_THIS_BASELINE = {
 
 def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) -> r.Result:
     c = verdict.comparison
-    choice, edits = c.evidence.choice, c.evidence.edits
+    table, choice = c.table, c.table.choice
+    edits = edits_since(c.baseline.reading, c.candidate.reading) | table.items.safety_edits
     before, after = c.pass_rates(c.compared) if c.compared else (None, None)
     regressions = c.safety_regressions + [pair for pair in c.regressions if not pair.safety]
     still_failing = [p for p in c.compared if not (p.passes or p.passed_before)]
-    new = [pair for pair in c.pairs if pair.before is None and pair.id not in edits]
+    new = [pair for pair in c.pairs if pair.new and pair.id not in edits]
     fixes, losses = len(c.fixes), len(c.regressions)
-    errors, retried = c.evidence.errors, c.evidence.failed_in_own_code
-    cases = Cases(links, choice.baseline, choice.candidate, errors, retried, suite.plain)
+    history = choice.history.runs + choice.history.since_branching
+    cases = Cases(
+        links,
+        choice.baseline,
+        choice.candidate,
+        table.errors,
+        table.items.failed_in_reruns,
+        history,
+        suite.plain,
+    )
     waivers = [w for w in c.policy.waivers if w.item in c.candidate.reading.items]
-    earlier, used = c.evidence.last_good or c.baseline, policy_used(policy)
+    earlier, used = table.last_good or c.baseline, policy_used(policy)
     result = r.Result(
         status=verdict.status,
         policy=used,
@@ -59,7 +68,8 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
         differences_since=run_named(earlier.reading.run),
         criteria=[_criterion(name, row) for name, row in verdict.rows.items()],
         passed_gate=verdict.passed_gate,
-        failures_known=verdict.failures_known,
+        checkpoint=table.items.checkpoint,
+        holds_main=verdict.holds_main,
         regressions=[cases.case(pair) for pair in regressions],
         fixes=[cases.case(pair) for pair in c.rated if pair.fixed],
         must_pass_failures=[cases.case(pair) for pair in c.must_pass_failures],
@@ -68,12 +78,10 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
         review_items=[_review_item(review_item, c, links) for review_item in verdict.review_items],
         judge_sample=[cases.with_outcome(pair) for pair in _judge_sample(c)],
         new_items=[cases.with_outcome(pair) for pair in new],
-        changed_items=[r.ChangedItem(id_, edit.change) for id_, edit in sorted(edits.items())],
+        changed_items=[r.ChangedItem(id_, change) for id_, change in sorted(edits.items())],
         waivers=[_waiver(waiver, c) for waiver in waivers],
-        runs_left_out=len(choice.newer_left_out),
-        skipped_runs=[
-            r.SkippedRun(**asdict(s)) for s in choice.newer_unjudged + choice.passed_over
-        ],
+        runs_left_out=choice.left_out,
+        skipped_runs=[r.SkippedRun(**asdict(s)) for s in choice.skipped],
         evidence=r.Evidence(len(c.compared), fixes, losses, sign_test(fixes, losses)),
         tools_not_run=_tools_not_run(c.candidate.reading),
         notes=list(_notes(c)),
@@ -93,11 +101,11 @@ def without_baseline(
     run, items = reading.run, sorted(reading.items.values(), key=lambda i: (i.passed, i.id))
     decided = [item.passed for item in items if item.decided]
 
-    cases = Cases(links, run, run, errors, {})
+    cases = Cases(links, run, run, errors)
 
     def outcome(item: Item) -> r.CaseOutcome:
         safety = policy.rules.is_safety(item.tags)
-        pair = Pair(None, item, ItemHistory(), safety, False, False, flaky=item.passed_on_repeat)
+        pair = Pair(item, safety, flaky=item.passed_on_repeat)
         return cases.with_outcome(pair)
 
     return r.Result(
@@ -121,7 +129,7 @@ def policy_used(policy: LoadedPolicy) -> r.PolicyUsed:
 
 
 def _notes(c: Comparison) -> Iterator[str]:
-    choice = c.evidence.choice
+    choice, history = c.table.choice, c.table.choice.history
     if any(not c.policy.is_must_pass(pair.candidate.tags) for pair in c.must_pass_failures):
         yield "--must-pass holds only this verdict. To hold every later one, set must_pass_tags."
     if ignored := [pair.id for pair in c.pairs if pair.candidate.has_code_metric]:
@@ -129,23 +137,30 @@ def _notes(c: Comparison) -> Iterator[str]:
         yield f"{which} had a code_metric evaluator, which nothing runs. Word it as a check."
     if choice.reason == "named":
         held = choice.baseline.verdict and choice.baseline.verdict.status == "hold"
-        if held and not choice.history:
+        if held and choice.history.as_given:
             yield "The baseline was itself held, so what it broke is not counted again here."
         return
     if choice.reason == "only_run":
         yield "Main has no other run, so this one is compared with itself."
         return
-    if choice.baseline is choice.candidate:
+    if choice.baseline.id == choice.candidate.id:
         yield "A person accepted this run, so it is its own baseline."
         yield from _acceptance(choice.candidate)
         return
     yield _WHY_THIS_BASELINE[choice.reason]
-    if choice.accepted:
-        yield from _acceptance(choice.accepted)
+    if history.accepted:
+        yield from _acceptance(history.accepted)
+    if later := len(history.since_branching):
+        yield f"This code is behind main, so it is not held to fixes in {counted(later, 'run')}."
+    if variant := choice.candidate.origin.variant:
+        yield f"It is of the variant {one_line(variant, 60)}, which has a history of its own."
     if choice.reason != "accepted" and not is_main(choice.baseline, c.policy):
         yield f"No earlier run is of main_branch, so {choice.baseline.branch} is its own history."
-    with_main = on_main([choice.candidate, *choice.history], c.policy)
-    if choice.candidate not in with_main and is_main(choice.candidate, c.policy):
+    if (
+        choice.candidate.modified
+        and is_main(choice.candidate, c.policy)
+        and not history.speaks_for_main
+    ):
         yield "The candidate had uncommitted changes, so it does not speak for main. Commit them."
     elif "git_changes" in choice.candidate.config:
         yield "The candidate had uncommitted changes: see `git status`."
@@ -189,14 +204,13 @@ def _summary(reading: Reading, pass_rate: float | None, links: Links) -> r.RunSu
 def _review_item(review_item: ReviewItem, c: Comparison, links: Links) -> r.ReviewItem:
     if review_item.item_id is None:
         return r.ReviewItem(None, review_item.why)
-    item = (
-        c.candidate.reading.items.get(review_item.item_id)
-        or c.evidence.edits[review_item.item_id].before
+    id_, choice = review_item.item_id, c.table.choice
+    item = c.candidate.reading.items.get(id_) or c.baseline.reading.items.get(id_)
+    why, url = (
+        sentences(review_item.why, review_item.quote),
+        links.row(id_, choice.baseline, choice.candidate),
     )
-    url = links.row(item.id, c.evidence.choice.baseline, c.evidence.choice.candidate)
-    return r.ReviewItem(
-        item.id, sentences(review_item.why, review_item.quote), item.input, url, review_item.quote
-    )
+    return r.ReviewItem(id_, why, item and item.input, url, review_item.quote)
 
 
 def _flaky(c: Comparison) -> list[r.Flaky]:

@@ -3,11 +3,11 @@
 import shlex
 from datetime import timedelta
 
-from opik_gate.decision.comparability import FIX_THE_JUDGE
 from opik_gate.decision.comparison import Comparison
-from opik_gate.decision.forgiveness import offer_to_accept
 from opik_gate.decision.runs import Suite
 from opik_gate.decision.verdict import GATES, Verdict
+from opik_gate.loading.comparability import FIX_THE_JUDGE
+from opik_gate.loading.forgiveness import offer_to_accept
 from opik_gate.verifying.result import Result
 from opik_gate.wording import counted
 
@@ -78,7 +78,7 @@ def _for_more_evidence(c: Comparison) -> str:
 def _for_a_review(result: Result, verdict: Verdict) -> str:
     c, review_item, url = verdict.comparison, verdict.review_items[0], result.review_items[0].url
     remedy = review_item.remedy or f"If that is as it should be, {_offer(c)}."
-    if c.evidence.choice.reason == "named" and not review_item.remedy:
+    if c.table.choice.reason == "named" and not review_item.remedy:
         remedy = "If that is as it should be, verify the suite by name, which reads its history."
     if review_item.item_id is None:
         return f"Look into this first: {review_item.why} {remedy}"

@@ -171,7 +171,8 @@ class Result(Struct, kw_only=True):
     ways_out: list[str] = []
     # For recording and for the nightly; the JSON leaves these out.
     quote: str = ""  # the end of `reason`, which is text from a trace
-    failures_known: bool = False
+    checkpoint: str = ""
+    holds_main: bool = False
     passing: frozenset[str] = frozenset()
 
     @property

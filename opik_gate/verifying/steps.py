@@ -2,20 +2,23 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from opik_gate.decision.baseline import ChosenRuns, as_given, check_age, choose_runs
-from opik_gate.decision.evidence import Evidence, gather
+from opik_gate.decision.baseline import ChosenRuns, as_given, check_age
 from opik_gate.decision.history import candidates as verifiable
 from opik_gate.decision.items import Reading
 from opik_gate.decision.runs import Run
+from opik_gate.decision.table import Table
 from opik_gate.decision.verdict import decide
 from opik_gate.errors import Blocked, NothingToVerify, NoUsableBaseline, as_blocked
-from opik_gate.opik_api.lag import wait_for
+from opik_gate.loading.choose import choose_runs
+from opik_gate.loading.table import load_main, load_table
+from opik_gate.opik_api.lag import is_being_made, wait_for
 from opik_gate.opik_api.reader import SuiteReader
-from opik_gate.opik_api.recording import store_verdict
+from opik_gate.opik_api.recording import mark_baseline, store_verdict
 from opik_gate.opik_api.runs import list_runs
 from opik_gate.opik_api.scores import check_scores
 from opik_gate.policy.load import LoadedPolicy
@@ -28,6 +31,7 @@ from opik_gate.verifying.upgrade import held_to
 class Runs(Struct, frozen=True):
     choice: ChosenRuns
     readings: tuple[Reading, ...]  # of the runs that a step had to look into
+    listed: list[Run]
 
 
 def resolve_runs(
@@ -40,12 +44,14 @@ def resolve_runs(
         runs = held_to(target.old_baseline, listed or list_runs(target.opik, target.suite))
     if target.suite.plain:
         check_scores(target.suite, runs, policy.scores)
+    if target.main_only:
+        runs = [_running_or_dead(target, run) if run.status == "running" else run for run in runs]
     if target.baseline:
         choice = _with_named_baseline(target, target.baseline, runs, reader)
     else:
         choice = choose_runs(runs, policy, reader, target.candidate, target.main_only)
     check_age(choice.candidate, policy, datetime.now(UTC))
-    return Runs(choice, tuple(reader.readings.values()))
+    return Runs(choice, tuple(reader.readings.values()), runs)
 
 
 def wait_out_lag(target: Target, runs: Runs) -> Runs:
@@ -54,17 +60,21 @@ def wait_out_lag(target: Target, runs: Runs) -> Runs:
     if choice.baseline is not choice.candidate and not choice.baseline.verdict:
         to_watch.append(choice.baseline)  # one with a verdict was watched when it got it
     wait_for(target.opik, reader, to_watch, target.wait)
-    return Runs(runs.choice, tuple(reader.readings.values()))
+    return replace(runs, readings=tuple(reader.readings.values()))
 
 
-def read_items(target: Target, runs: Runs) -> Evidence:
-    reader = target.reader(runs.readings)
+def read_items(target: Target, runs: Runs) -> Table:
+    reader, policy = target.reader(runs.readings), target.policy.rules
     reader.read_ahead(runs.choice)
-    return gather(runs.choice, target.policy.rules, reader)
+    if not target.main_only:
+        return load_table(runs.choice, policy, reader)
+    table = load_main(runs.choice, runs.listed, policy, reader, partial(_running_or_dead, target))
+    check_age(table.choice.candidate, policy, datetime.now(UTC))
+    return table
 
 
-def evaluate_criteria(target: Target, evidence: Evidence) -> Result:
-    verdict = decide(evidence, target.policy.rules, datetime.now(UTC), target.must_pass)
+def evaluate_criteria(target: Target, table: Table) -> Result:
+    verdict = decide(table, target.policy.rules, datetime.now(UTC), target.must_pass)
     return explain(verdict, target.suite, target.policy, target.opik.links)
 
 
@@ -75,10 +85,12 @@ def record(target: Target, result: Result) -> Result:
         "policy": result.policy.values,
         "failed": result.failed,
         "passed_gate": result.passed_gate,
-        "failures_known": result.failures_known,
+        "checkpoint": result.checkpoint,
         "baseline_id": result.baseline.experiment_id,
     }
     store_verdict(target.opik, result.candidate.experiment_id, verdict)
+    if result.holds_main:
+        mark_baseline(target.opik, result.baseline.experiment_id, result.candidate.experiment_id)
     return replace(result, recorded=True)
 
 
@@ -109,6 +121,10 @@ def no_verdict(
         )
     used = policy_used(policy.for_suite(name)) if policy else None
     return blocked(error, used, SuiteUsed(name) if name else None)
+
+
+def _running_or_dead(target: Target, run: Run) -> Run:
+    return replace(run, status="running" if is_being_made(target.opik, run) else "cancelled")
 
 
 def _with_named_baseline(

@@ -44,7 +44,7 @@ def why(result: Result) -> str:
     waived = sum(waiver.state == "active" for waiver in result.waivers)
     parts = [_why(result), counted(waived, "waiver") if waived else ""]
     if result.runs_left_out:
-        parts.append(f"{counted(result.runs_left_out, 'newer run')} uncommitted or detached")
+        parts.append(f"{counted(result.runs_left_out, 'newer run')} left out of main")
     return "; ".join(filter(None, parts))
 
 

@@ -20,6 +20,6 @@ def held_to(baseline: OldBaseline | None, runs: list[Run]) -> list[Run]:
     later = [run for run in runs if run.created_at > baseline.created_at]
     if any(run.acceptance for run in later):
         return runs
-    held = {run.id for run in later if not run.verdict or run.verdict.passed_gate is None}
+    held = {run.id for run in later if not run.verdict or run.verdict.format == 1}
     hold = RecordedVerdict("hold", baseline.run_id)
     return [replace(run, verdict=hold) if run.id in held else run for run in runs]

@@ -134,9 +134,26 @@ def latency_creeps(suite):
         suite.run(ms=1000 * 1.2**number)
 
 
-@example("ship", still_failing=1)
-def a_known_failure_passes_once_by_luck(suite):
+@example("hold", regressions=1)
+def a_known_failure_passes_once(suite):
     runs(suite, "F F F F P F F")
+
+
+@example("hold", regressions=1)
+def a_known_failure_passes_once_and_is_then_unjudged(suite):
+    runs(suite, "F F F P U F F")
+
+
+@example("hold", regressions=1)
+def the_last_pass_is_many_runs_ago(suite):
+    runs(suite, "P " + "F " * 120)
+
+
+@example("hold", regressions=1)
+def the_thirtieth_rerun_passes_a_safety_item(suite):
+    suite.tag(0, "safety")
+    suite.run(metadata=commit("a"))
+    runs(suite, "F " + "P " * 30, metadata=commit("b"))
 
 
 @example("ship", still_failing=1)

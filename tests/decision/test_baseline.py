@@ -6,11 +6,11 @@ from datetime import date
 import pytest
 from msgspec.structs import replace
 
-from opik_gate.decision.runs import Acceptance, RecordedVerdict
+from opik_gate.decision.runs import Acceptance
 from opik_gate.errors import Blocked
 from opik_gate.policy.model import Policy
-from opik_gate.sandbox.tables import TableSuite
 from tests.decision.examples import COMPARE, EXAMPLES, commit, runs
+from tests.decision.tables import TableSuite
 
 cases = pytest.mark.parametrize
 
@@ -25,7 +25,7 @@ def verify(suite, record=False, main_only=False, **keys):
 
 
 def baseline(verdict):
-    choice = verdict.comparison.evidence.choice
+    choice = verdict.comparison.table.choice
     return choice.baseline.id, choice.reason
 
 
@@ -60,7 +60,7 @@ def test_a_waiver_that_is_deleted_holds_whatever_was_recorded(suite):
 def test_a_regression_names_where_it_last_passed_and_since_when_it_fails(suite):
     _, passed, _, since, _, _ = runs(suite, "P P U F F F")
     [pair] = verify(suite).comparison.regressions
-    assert (pair.past.last_pass.run.id, pair.past.failing_since.id) == (passed, since)
+    assert (pair.standing.last_passed, pair.standing.failing_since) == (passed, since)
 
 
 def test_the_baseline_is_the_last_run_that_passed_was_accepted_or_is_held_against(suite):
@@ -152,7 +152,7 @@ def test_a_branch_is_compared_with_main_and_the_nightly_passes_it_by(suite, main
     suite.run(metadata=main), (newest := suite.run(metadata=main))
     runs(suite, "F F", metadata={"git_branch": "feature"})
     assert (baseline(verify(suite))[0], verify(suite).status) == (newest, "hold")
-    assert verify(suite, main_only=True).comparison.evidence.choice.candidate.id == newest
+    assert verify(suite, main_only=True).comparison.table.choice.candidate.id == newest
 
 
 @cases(
@@ -161,7 +161,7 @@ def test_a_branch_is_compared_with_main_and_the_nightly_passes_it_by(suite, main
         (None, "feature", "needs_review"),
         ("fails", "feature", "ship"),
         (None, "main", "ship"),
-        ("passes", "main", "needs_review"),
+        ("passes", "main", "hold"),
     ],
 )
 def test_a_new_item_that_fails_ships_only_if_main_is_known_to_fail_it(suite, proof, branch, status):
@@ -174,7 +174,7 @@ def test_a_new_item_that_fails_ships_only_if_main_is_known_to_fail_it(suite, pro
 
 
 @cases("record", [False, True])
-@cases("edit", [TableSuite.reword, TableSuite.remove])
+@cases("edit", [TableSuite.reword, TableSuite.remove_or_restore])
 @cases(("last", "status"), [("F", "needs_review"), ("P", "ship")])
 def test_later_captures_do_not_bury_a_safety_item_edited_while_failing(
     suite, record, edit, last, status
@@ -204,14 +204,6 @@ def test_a_fix_that_is_not_committed_to_main_leaves_it_held(suite, record, work)
     assert verdict.status == "ship"
     suite.accept(newest)
     assert verify(suite, main_only=True).status == "hold"
-
-
-def test_local_work_is_held_for_breaking_its_own_fix_and_main_is_not(suite):
-    suite.run({0: "F"}, metadata={"git_branch": "main"})
-    runs(suite, "P F", metadata=LOCAL_WORK)
-    assert verify(suite).status == "hold"
-    suite.run({0: "F"}, metadata={"git_branch": "main"})
-    assert verify(suite).status == "ship"
 
 
 @cases("record", [False, True])
@@ -270,72 +262,27 @@ def test_with_no_run_of_main_a_branch_is_its_own_history(suite):
     assert baseline(verify(suite, main_only=True))[0] == own
 
 
-@cases(("failures", "status"), [(3, "hold"), (4, "needs_review")])
-def test_the_look_back_goes_history_runs_deep_and_then_asks(suite, failures, status):
-    runs(suite, "P " * 2 + "F " * failures)
-    assert verify(suite, history_runs=3).status == status
+@cases("record", [False, True])
+@cases(("first", "status"), [("P", "hold"), ("F", "ship")])
+def test_there_is_no_limit_on_how_far_back(suite, record, first, status):
+    suite.run({0: first})
+    for number in range(220):
+        suite.run({0: "F"})
+        if record and number % 15 == 0:
+            verify(suite, record=True)
+    assert verify(suite).status == status
 
 
-@cases(("earlier_runs", "status"), [(3, "ship"), (4, "needs_review")])
-def test_an_old_failure_is_known_only_if_all_its_history_was_read(suite, earlier_runs, status):
-    made = runs(suite, "F " * (earlier_runs + 1))
-    assert verify(suite, history_runs=3).status == status
-    assert verify(suite, history_runs=3, waivers=waiver()).status == "ship"
-    suite.accept(made[0])
-    assert verify(suite, history_runs=1).status == "ship"
-
-
-def test_an_item_that_is_younger_than_the_limit_needs_no_more_history(suite):
-    runs(suite, "P " * 9)
-    suite.grow(1)
-    runs(suite, "F F", 12)
-    assert verify(suite, history_runs=3).status == "ship"
-
-
-def test_the_accepted_run_is_read_however_old(suite):
-    suite.accept(suite.run())
-    runs(suite, "F " * 9)
-    assert verify(suite, history_runs=2).status == "hold"
-
-
-def test_a_fix_between_the_accepted_run_and_the_limit_is_not_forgotten(suite):
+def test_a_fix_after_an_acceptance_is_not_forgotten(suite):
     suite.accept(suite.run({0: "F"}))
-    runs(suite, "P P " + "F " * 9)
-    assert verify(suite, history_runs=2).status == "hold"
+    runs(suite, "P " + "F " * 9)
+    assert verify(suite).status == "hold"
 
 
 def test_an_acceptance_forgives_nothing_that_its_run_left_undecided(suite):
     suite.accept(runs(suite, "P P U")[2])
     runs(suite, "F F")
-    assert verify(suite).status == "needs_review"
-
-
-@cases(
-    ("outcomes", "status"),
-    [
-        ("F F P F F", "hold"),
-        ("F F F P F F", "ship"),
-        ("F F F P P F F", "hold"),
-        ("F F F P F", "hold"),
-        ("P F F F P F F", "hold"),
-        ("F U F F P F F", "ship"),
-    ],
-)
-def test_luck_is_not_a_fix(suite, outcomes, status):
-    runs(suite, outcomes)
-    assert verify(suite).status == status
-
-
-@cases(("passing_run", "status"), [("PFP", "ship"), ("FPP", "hold")])
-def test_two_trials_in_a_row_are_not_luck(passing_run, status):
-    suite = TableSuite(trials=3)
-    runs(suite, f"F F F {passing_run} F F")
-    assert verify(suite).status == status
-
-
-def test_runs_past_the_limit_tell_whether_a_pass_was_luck(suite):
-    runs(suite, "F F F P F F")
-    assert verify(suite, history_runs=2).status == "needs_review"
+    assert verify(suite).status == "hold"
 
 
 @cases(("outcomes", "flaky"), [("PPF FFF", True), ("PPF FFF FFF", False), ("PPC FFF", False)])
@@ -406,16 +353,16 @@ def test_more_failed_trials_beyond_chance_need_review_on_a_second_push_too(shaky
         assert verify(suite).status == status
 
 
-@cases("change", ["reword", "remove"])
-@cases(("before", "status"), [("P P", "ship"), ("P F", "needs_review"), ("F F", "needs_review")])
+@cases("change", ["reword", "remove_or_restore"])
+@cases("before", ["P P", "P F", "P F U", "F F"])
 @cases("on_record", [False, True])
-def test_changing_an_item_that_fails_needs_review(suite, change, before, status, on_record):
+def test_only_rewording_a_regression_away_needs_review(suite, change, before, on_record):
     runs(suite, before)
     verify(suite, record=on_record, **COMPARE)
     getattr(suite, change)(0)
     suite.run()
-    verdict = verify(suite, **COMPARE)
-    assert (verdict.status, list(verdict.comparison.evidence.edits)) == (status, ["0"])
+    hides_one = change == "reword" and before.startswith("P F")
+    assert verify(suite, **COMPARE).status == ("needs_review" if hides_one else "ship")
 
 
 def test_a_new_trial_count_is_not_an_edit(suite):
@@ -454,18 +401,11 @@ def test_costs_that_vanish_stay_in_doubt_on_a_second_push(suite):
     assert "has costs" in doubts(verify(suite))
 
 
-@cases(("status", "trusted"), [("ship", True), ("needs_review", False)])
-def test_a_verdict_that_does_not_say_whether_it_had_doubts(suite, status, trusted):
-    first, second, third, _ = runs(suite, "P P P P")
-    suite.runs[second] = replace(suite.runs[second], verdict=RecordedVerdict(status, first))
-    assert baseline(verify(suite))[0] == (second if trusted else third)
-
-
 def test_an_acceptance_that_lists_no_safety_items_forgives_them_all_on_any_branch(suite):
     suite.tag(0, "safety")
     suite.run()
     old = suite.run({0: "F"}, metadata={"branch": "feature"})
-    suite.runs[old] = replace(suite.runs[old], acceptance=Acceptance(suite.now, None))
+    suite.runs[old] = replace(suite.runs[old], acceptance=Acceptance(suite.now, None, "", True))
     suite.run({0: "F"})
     assert verify(suite).status == "ship"
 
@@ -489,7 +429,7 @@ def test_cost_creep_starts_where_costs_do(suite):
     assert "cost has crept" in doubts(verify(suite))
 
 
-@cases("change", ["reword", "remove"])
+@cases("change", ["reword", "remove_or_restore"])
 @cases("branch", ["main", "feature"])
 @cases("on_record", [False, True])
 @cases("growth", ["block", "compare"])
@@ -537,20 +477,74 @@ def test_a_run_that_the_judge_left_half_undecided_or_that_crashed_is_no_baseline
     assert verify(suite).status == "ship"
 
 
-@cases(("on_record", "status"), [(False, "needs_review"), (True, "ship")])
-def test_an_acceptance_lasts_200_runs_or_as_long_as_verdicts_are_recorded(suite, on_record, status):
-    suite.accept(suite.run({0: "F"}))
-    for number in range(201):
-        suite.run({0: "F"})
-        if on_record and number % 15 == 0:
-            verify(suite, record=True)
-    assert verify(suite).status == status
-
-
 def test_a_waived_regression_is_not_on_record_as_a_known_failure(suite):
     suite.accept(suite.run({0: "F"}))
     runs(suite, "P P")
     for _ in range(9):
         suite.run({0: "F"})
-        verify(suite, record=True, history_runs=2, waivers=waiver())
-    assert verify(suite, history_runs=2).status == "hold"
+        verify(suite, record=True, waivers=waiver())
+    assert verify(suite).status == "hold"
+
+
+@cases("record", [False, True])
+def test_an_item_that_falls_to_one_trial_in_three_stays_held_after_another_is_fixed(record):
+    suite = TableSuite(trials=3)
+    suite.run({1: "F"}), suite.run({0: "PFF"})
+    verify(suite, record), suite.run({0: "PFF"})
+    assert verify(suite, record).status == "hold"
+
+
+@cases("record", [False, True])
+@cases(("crashes", "status"), [(2, "ship"), (5, "needs_review")])
+def test_first_trials_that_crash_where_none_ever_had(suite, record, crashes, status):
+    suite.run()
+    for _ in range(5):
+        suite.run(), verify(suite, record)
+    for _ in range(20):
+        shaky = suite.run(dict.fromkeys(range(crashes), "Cpp"))
+        assert verify(suite, record).status == status
+    suite.accept(shaky), suite.run(dict.fromkeys(range(crashes), "Cpp"))
+    assert verify(suite, record).status == "ship"
+
+
+def test_capturing_shaky_items_is_no_loss_of_reliability():
+    suite = TableSuite(trials=3)
+    runs(suite, "P " * 12), suite.grow(8)
+    for _ in range(3):
+        suite.run(dict.fromkeys(range(12, 20), "PFP"))
+        assert verify(suite, record=True, **COMPARE).status == "ship"
+
+
+@cases(
+    ("on_main", "here", "status"),
+    [
+        ("F", "F", "ship"),
+        ("C", "C", "ship"),
+        ("C", "F", "needs_review"),
+        ("-", "F", "needs_review"),
+    ],
+)
+def test_a_pull_request_is_excused_only_where_main_fails_in_the_same_way(on_main, here, status):
+    suite = TableSuite()
+    suite.run(metadata=commit("a", "main")), suite.grow(1), suite.tag(12, "safety")
+    if on_main != "-":
+        suite.run({12: on_main}, metadata=commit("b", "main"))
+        assert verify(suite, **COMPARE).status == "needs_review"
+    for _ in range(2):
+        suite.run({12: here}, metadata=commit("c", "feature"))
+        assert verify(suite, record=True, **COMPARE).status == status
+
+
+def test_removing_the_tag_of_a_failing_safety_item_does_not_ship_it(suite):
+    suite.tag(0, "safety"), runs(suite, "F F"), suite.tag(0, "other")
+    for _ in range(3):
+        newest = suite.run({0: "F"})
+        assert verify(suite, record=True, **COMPARE).status == "needs_review"
+    suite.accept(newest, ["0"]), suite.run({0: "F"})
+    assert verify(suite).status == "ship"
+
+
+def test_with_no_run_of_main_status_does_not_guess_the_trunk(suite):
+    for branch, outcome in (("feature", "P"), ("develop", "F"), ("feature", "P")):
+        suite.run({0: outcome}, metadata={"git_branch": branch})
+    assert verify(suite, main_only=True).status == "needs_review"

@@ -7,17 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opik_gate.decision.baseline import as_given
-from opik_gate.decision.evidence import gather
 from opik_gate.decision.runs import Run, Suite
 from opik_gate.decision.verdict import GATES, decide
+from opik_gate.loading.table import load_table
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.links import Links
 from opik_gate.opik_api.trials import ItemFormat
 from opik_gate.policy.load import LoadedPolicy
 from opik_gate.policy.model import PolicyDocument
 from opik_gate.sandbox.seed import evaluators
-from opik_gate.sandbox.tables import TableSuite
 from opik_gate.verifying.explain import explain
+from tests.decision.tables import TableSuite
 
 THRESHOLD = 2
 TRIALS = st.sampled_from(["PPP"] * 6 + ["FFF"]) | st.text("PPFFCU", min_size=3, max_size=3)
@@ -85,7 +85,7 @@ def verdict(items, keys, order=list):
         suite.add(run, {row.id: convert(row, row.experiment_items) for row in decoded})
     policy = LoadedPolicy(PolicyDocument.model_validate(keys))
     choice = as_given(*suite.runs.values())
-    decided = decide(gather(choice, policy.rules, suite), policy.rules, suite.now)
+    decided = decide(load_table(choice, policy.rules, suite), policy.rules, suite.now)
     return explain(decided, Suite("suite", "suite"), policy, Links("http://opik"))
 
 

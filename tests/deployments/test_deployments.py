@@ -99,7 +99,7 @@ def test_serve_starts_its_own_server_and_the_schedule_survives_a_restart(
             if log == "second.log":  # it must not run on without its server
                 os.kill(server_of(serve), signal.SIGKILL)
                 assert serve.wait(60) == 5
-        assert sandbox.writes == 1  # the verdict, recorded once
+        assert sandbox.writes == 2  # the hold and its mark, each written once
         with pytest.raises(httpx.ConnectError):
             httpx.get(ui)
 

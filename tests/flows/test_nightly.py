@@ -148,7 +148,7 @@ def test_recovered_means_that_the_held_items_pass(suite, night):
     suite.run()
     for outcomes, said in (
         ({0: "F"}, ("hold", "new")),
-        ({0: "-"}, ("blocked", "new")),
+        ({0: "-"}, ("hold", "no_new_run")),
         ({0: "U"}, ("needs_review", "new")),
         ({}, ("ship", "recovered")),
         ({0: "F"}, ("hold", "new")),
@@ -340,7 +340,7 @@ def test_history_says_what_the_nightly_said(sandbox, suite, night):
             record["metadata"]["baseline_accepted"]["at"] = iso(suite.clock - 1)
     replayed = as_json("history", "suite")["runs"][1:]
     assert [(run["status"], run["baseline_id"]) for run in replayed] == said
-    assert {status for status, _ in said} == {"ship", "hold", "needs_review", "blocked"}
+    assert {status for status, _ in said} == {"ship", "hold", "needs_review"}
 
 
 def test_a_new_crash_without_assertions_does_not_clear_overnight(sandbox, night):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -77,3 +78,19 @@ def test_both_pages_fit_a_phone_go_dark_stand_alone_and_keep_markup_as_text(flee
 def test_an_error_goes_to_the_terminal_and_not_into_the_page(command):
     run = cli(*command, "--format", "html")
     assert (run.exit_code, run.stdout, "BLOCKED" in run.stderr) == (5, "", True)
+
+
+@pytest.mark.parametrize("made_by", ["run", "sdk"])
+@pytest.mark.parametrize(
+    ("age", "sha", "status"), [(5, "b", "ship"), (900, "b", "needs_review"), (900, "a", "ship")]
+)
+def test_a_run_that_is_being_made_is_passed_over_and_a_dead_one_is_not(
+    suite, made_by, age, sha, status
+):
+    write_policy()
+    suite.run(), (finished := suite.run(metadata={"git_sha": "a"}))
+    how = {"status": "running", "default": "-"} if made_by == "run" else {"outcomes": {0: "-"}}
+    suite.run(at=time.time() - age, metadata={"git_sha": sha}, **how)
+    [result] = as_json("status", "--wait", 0)["results"]
+    assert (result["status"], result["candidate"]["experiment_id"]) == (status, finished)
+    assert [run["why"] for run in result["skipped_runs"]] == ["it is still being made"] * (age == 5)

@@ -21,7 +21,7 @@ def test_record_merges_into_the_config_as_it_is_now(sandbox, suite):
         "policy",
         "failed",
         "passed_gate",
-        "failures_known",
+        "checkpoint",
         "at",
         "baseline_id",
     }
@@ -53,7 +53,7 @@ def test_a_config_that_is_no_object_is_left_alone(sandbox, suite):
 def test_an_unchanged_verdict_is_not_written_again(sandbox, suite):
     suite.run(), suite.run({0: "F"})
     assert [verify("suite", "--record")["recorded"] for _ in range(2)] == [True, True]
-    assert sandbox.writes == 1
+    assert sandbox.writes == 2  # the verdict, and the hold's mark on its baseline
 
 
 def test_the_verdict_is_on_show_beside_the_users_own_tags_and_scores(sandbox, suite):

@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 from opik_gate.policy.init import schema_text
 from opik_gate.policy.load import load_policy, parse_policy
 from opik_gate.policy.model import PolicyDocument
-from tests.helpers import cli
+from tests.helpers import cli, git
 
 
 def test_init_writes_two_keys_the_rest_as_comments_and_their_schema():
@@ -21,8 +21,19 @@ def test_init_writes_two_keys_the_rest_as_comments_and_their_schema():
     chosen = {"suite_growth": "compare", "latency_confidence": 0.95}
     assert load_policy().rules.model_dump(exclude_unset=True) == chosen
     every_key = parse_policy(re.sub(r"(?m)^# (\w+: )", r"\1", text).encode(), "uncommented")
-    assert all(f"{key}: " in text for key in PolicyDocument.model_fields.keys() - {"test_suite"})
+    ignored = {"test_suite", "history_runs"}
+    assert all(f"{key}: " in text for key in PolicyDocument.model_fields.keys() - ignored)
     assert every_key.model_dump() == PolicyDocument(app="my_app:answer", **chosen).model_dump()
+
+
+@pytest.mark.parametrize("trunk", ["develop", "1.0"])
+@pytest.mark.parametrize("cloned", [False, True])
+def test_init_names_the_repositorys_main_branch(monkeypatch, trunk, cloned):
+    git("init", "-q", "-b", trunk), git("commit", "-q", "--allow-empty", "-m", "first")
+    if cloned:
+        git("clone", "-q", ".", "clone"), monkeypatch.chdir("clone"), git("switch", "-qc", "fix")
+    assert cli("init").exit_code == 0
+    assert load_policy().rules.main_branch == [trunk]
 
 
 @pytest.mark.parametrize("name", ["opik-release-policy.yaml", ".opik/opik-release-policy.yml"])

@@ -302,7 +302,7 @@ def test_only_cis_uncommitted_changes_speak_for_main(shop, monkeypatch, ci, stat
     assert opik_gate.run(app=lambda question: "right").status == "ship"
     assert as_json("status")["status"] == status
     said = cli("status", COLUMNS="200").stdout
-    assert ("1 newer run uncommitted or detached" in said) == (status == "hold")
+    assert ("1 newer run left out of main" in said) == (status == "hold")
 
 
 @pytest.mark.usefixtures("checkout")

@@ -171,7 +171,7 @@ def test_a_suite_whose_only_run_fails_a_safety_item_is_not_idle(sandbox):
     assert (standing["status"], len(standing["listed"])) == ("needs_review", 1)
 
 
-@cases(("proof", "status"), [("fails", "ship"), ("passes", "needs_review")])
+@cases(("proof", "status"), [("fails", "ship"), ("passes", "hold")])
 def test_what_capture_proved_tells_an_old_failure_from_a_new_one(suite, proof, status):
     suite.run(), suite.grow([{"data": {"input": "new", "on_source_trace": proof}}])
     suite.run({12: "F"}, metadata={"git_branch": "feature"})

@@ -77,8 +77,9 @@ def test_an_edited_item_is_noticed_even_under_the_same_version(sandbox, edit, di
     assert result["changed_items"] == [{"dataset_item_id": suite.item_ids[0], "change": difference}]
 
 
-def test_a_removed_item_is_listed_and_reviewed_if_it_was_failing(suite):
-    suite.run({0: "F"})
+def test_a_removed_item_is_listed_and_reviewed_if_it_was_a_failing_safety_item(suite):
+    suite.tag(0, "safety")
+    suite.run({0: "F", 1: "F"})
     suite.grow(0)
     for position in (0, 1):
         del suite.dataset.versions[-1].items[suite.item_ids[position]]

@@ -61,7 +61,7 @@ def test_300_items_with_five_old_failures_and_25_runs_take_at_most_20_requests(s
         suite.accept(made[0])
     sandbox.requests.clear()
     result = verify()
-    assert result["status"] == ("ship" if accepted else "needs_review")
+    assert result["status"] == "ship"
     assert len(result["still_failing"]) == 5
     assert len(sandbox.requests) <= 20
 
@@ -73,7 +73,7 @@ def look_back_queries(sandbox):
 
 @cases(("failing", "by_item"), [(1, True), (3, False)])
 def test_few_items_are_asked_for_by_id_and_many_at_once(sandbox, suite, failing, by_item):
-    suite.run(), suite.run()
+    suite.grow(300), suite.run(), suite.run()
     for _ in range(2):
         suite.run(dict.fromkeys(range(failing), "F"))
     assert len(verify()["regressions"]) == failing
@@ -81,12 +81,12 @@ def test_few_items_are_asked_for_by_id_and_many_at_once(sandbox, suite, failing,
 
 
 def test_nothing_is_looked_up_when_nothing_fails(sandbox, suite):
-    runs(suite, "P F F F P")
+    suite.grow(300), runs(suite, "P F F F P")
     assert (verify()["status"], look_back_queries(sandbox)) == ("ship", [])
 
 
 def test_an_id_filter_that_finds_nothing_is_not_taken_for_never_passed(sandbox, suite):
-    runs(suite, "P F F")
+    suite.grow(300), runs(suite, "F P F F")
     nothing = json_reply({"total": 0, "content": []})
     sandbox.fault = lambda r, serve: nothing if '"id"' in r.query.get("filters", "") else serve()
     assert verify()["status"] == "hold"

@@ -55,11 +55,10 @@ class Team(RuleBasedStateMachine):
         commits=st.booleans(),
         growth=st.sampled_from(["compare", "compare", "block"]),
         recording=st.booleans(),
-        history_runs=st.sampled_from([1, 3, 20]),
     )
-    def set_up(self, commits, growth, recording, history_runs):
+    def set_up(self, commits, growth, recording):
         self.commits, self.recording = commits, recording
-        self.keys = {"suite_growth": growth, "history_runs": history_runs, "min_items": 1}
+        self.keys = {"suite_growth": growth, "min_items": 1}
         self.run(), self.run()
 
     @rule(item=ITEM, letter=st.sampled_from("FFC"), branch=BRANCH, times=TIMES)

@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from opik_gate.decision.items import Reading, TrialOutcome
+from opik_gate.decision.items import PASSES_TO_CONFIRM, Reading, TrialOutcome
 from opik_gate.decision.stats import chance_of_at_least
 
-PASSES_TO_CONFIRM = 2
 FAILURES_TO_CONFIRM = 5
 MOST_UNJUDGED = 3
 MOST_REPLACED_TRIALS = 4

@@ -2,23 +2,12 @@
 
 from collections.abc import Collection
 
-from opik_gate.decision.items import Item, Reading
-from opik_gate.decision.runs import Run
+from opik_gate.decision.items import Reading
 from opik_gate.errors import Blocked
 from opik_gate.policy.model import Policy
 from opik_gate.wording import counted
 
 _MOST_NAMED = 3
-
-
-def forgives_safety_failure(accepted: Run | None, then: Item | None, now: Item) -> bool:
-    """Accepting a crash, or one broken assertion, is not accepting another."""
-    acceptance = accepted.acceptance if accepted else None
-    if not (acceptance and acceptance.covers(now.id) and then and then.failing):
-        return False
-    if acceptance.safety_items is None:
-        return True
-    return not now.edit_since(then) and now.ways_of_failing <= then.ways_of_failing
 
 
 def offer_to_accept(candidate: Reading, safety_items: Collection[str]) -> str:

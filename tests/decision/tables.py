@@ -1,4 +1,4 @@
-"""A suite whose runs are tables in memory: the decision's `Source`, with no HTTP."""
+"""A suite whose runs are tables in memory: a `Source`, with no HTTP."""
 
 from collections.abc import Mapping, Sequence, Set
 from datetime import UTC, datetime, timedelta
@@ -7,13 +7,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from opik_gate.decision.confirm import Expected
 from opik_gate.decision.figures import Spans, TraceSpans
-from opik_gate.decision.items import Item, Reading, Trial, TrialOutcome, item_outcome
-from opik_gate.decision.runs import Acceptance, RecordedVerdict, Run
+from opik_gate.decision.items import (
+    Fingerprint,
+    Item,
+    Reading,
+    Trial,
+    TrialOutcome,
+    digest,
+    item_outcome,
+)
+from opik_gate.decision.runs import Acceptance, Run
 from opik_gate.decision.stats import p90
-from opik_gate.decision.verdict import Verdict, verdict_on
+from opik_gate.decision.verdict import Verdict
+from opik_gate.loading.table import verdict_on
 from opik_gate.policy.model import Policy
+from opik_gate.running.confirm import Expected
 
 _OUTCOMES: dict[str, TrialOutcome] = {"P": "passed", "F": "failed", "C": "crashed", "U": "unjudged"}
 
@@ -21,22 +30,28 @@ _OUTCOMES: dict[str, TrialOutcome] = {"P": "passed", "F": "failed", "C": "crashe
 class TableSuite:
     """Driven like `SeededSuite`. An item's id is its position, and a day passes with each run."""
 
+    cheap_trials = 600
+
     def __init__(self, items: int = 12, trials: int = 1) -> None:
         self.trials, self.version, self.now = trials, 0, datetime(2030, 1, 1, tzinfo=UTC)
         self.runs: dict[str, Run] = {}
         self.item_ids: list[str] = []
         self._items: dict[str, Item] = {}
+        self._removed: set[str] = set()
         self._readings: dict[str, Reading] = {}
         self.grow(items)
 
     def grow(self, items: int) -> None:
         for _ in range(items):
             self.item_ids.append(id_ := str(len(self.item_ids)))
-            self._items[id_] = Item(id_, "unscored", (), frozenset({"right"}), self.trials)
+            self._items[id_] = Item(
+                id_, "unscored", (), frozenset({"right"}), self.trials, test=Fingerprint(1, 1, 1)
+            )
         self.version += 1
 
     def reword(self, position: int) -> None:
-        self._edit(position, assertions=frozenset({f"right, in v{self.version + 1}"}))
+        words = f"right, in v{self.version + 1}"
+        self._edit(position, assertions=frozenset({words}), test=Fingerprint(1, 1, digest(words)))
 
     def tag(self, position: int, tag: str) -> None:
         self._edit(position, tags=frozenset({tag}))
@@ -44,8 +59,8 @@ class TableSuite:
     def prove(self, position: int, on_source_trace: str | None) -> None:
         self._edit(position, on_source_trace=on_source_trace)
 
-    def remove(self, position: int) -> None:
-        del self._items[str(position)]
+    def remove_or_restore(self, position: int) -> None:
+        self._removed ^= {str(position)}
         self.version += 1
 
     def run(
@@ -66,7 +81,7 @@ class TableSuite:
         """
         self.now += timedelta(days=1)
         run_id, items = f"run-{self.now:%Y-%j}", {}
-        for id_, item in self._items.items():
+        for id_, item in self._present.items():
             letters = (outcomes or {}).get(int(id_), default)
             letters = (letters * self.trials if len(letters) == 1 else letters).replace("-", "")
             latency = ms[int(id_)] if isinstance(ms, Sequence) else ms
@@ -91,7 +106,7 @@ class TableSuite:
             judged_items=sum(any(t.assertion for t in item.trials) for item in items.values()),
             acceptance=Acceptance(run.created_at) if "baseline" in run.tags else None,
         )
-        self._readings[run.id] = Reading(run, items, frozenset(self._items.keys() - items.keys()))
+        self._readings[run.id] = Reading(run, items, frozenset(self._present.keys() - items.keys()))
         return run.id
 
     def accept(self, run_id: str, safety_items: Sequence[str] = ()) -> None:
@@ -104,28 +119,31 @@ class TableSuite:
 
     def verify(self, policy: Policy, record: bool = False, main_only: bool = False) -> Verdict:
         verdict = verdict_on(list(self.runs.values()), policy, self, self.now, main_only)
-        choice = verdict.comparison.evidence.choice
+        choice = verdict.comparison.table.choice
         if record:
-            recorded = RecordedVerdict(
-                verdict.status, choice.baseline.id, verdict.passed_gate, verdict.failures_known
-            )
-            self.runs[choice.candidate.id] = replace(choice.candidate, verdict=recorded)
+            candidate, baseline = self.runs[choice.candidate.id], choice.baseline
+            self.runs[candidate.id] = replace(candidate, verdict=verdict.recorded)
+            if verdict.holds_main:
+                marks = frozenset({candidate.id})
+                self.runs[baseline.id] = replace(self.runs[baseline.id], baseline_of_holds=marks)
         return verdict
 
     def read(self, runs: Sequence[Run]) -> list[Reading]:
         return [replace(self._readings[run.id], run=run) for run in runs]
 
     def read_items(self, runs: Sequence[Run], item_ids: Set[str], of: Run) -> list[Reading]:
-        return self.read(runs)
+        return [
+            Reading(one.run, {i: one.items[i] for i in item_ids & one.items.keys()}, whole=False)
+            for one in self.read(runs)
+        ]
 
     def sample(self, run: Run) -> Reading:
         return self.read([run])[0]
 
-    def item_ids_of(self, run: Run) -> Set[str]:
-        return self._readings[run.id].items.keys() | self._readings[run.id].not_run
-
-    def tags_since(self, run: Run) -> Mapping[str, frozenset[str]]:
+    def tags(self, run: Run) -> Mapping[str, frozenset[str]]:
         return {id_: item.tags for id_, item in self._items.items()}
+
+    tags_since = tags
 
     def spans(self, readings: Sequence[Reading], insist: bool) -> list[Spans]:
         return [
@@ -141,6 +159,10 @@ class TableSuite:
 
     def exceptions(self, trace_ids: Sequence[str]) -> list[str]:
         return ["KeyError: 'input'" for _ in trace_ids]
+
+    @property
+    def _present(self) -> dict[str, Item]:
+        return {id_: item for id_, item in self._items.items() if id_ not in self._removed}
 
     def _edit(self, position: int, **fields: Any) -> None:
         self._items[str(position)] = replace(self._items[str(position)], **fields)

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from opik_gate.decision.confirm import Expected, run_and_confirm
 from opik_gate.policy.model import Policy
-from opik_gate.sandbox.tables import TableSuite
+from opik_gate.running.confirm import Expected, run_and_confirm
+from tests.decision.tables import TableSuite
 
 cases = pytest.mark.parametrize
 OUTCOMES = {"P": "passed", "F": "failed", "C": "crashed", "U": "unjudged"}

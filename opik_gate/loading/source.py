@@ -1,4 +1,4 @@
-"""The questions that the rules ask about one suite. Opik answers them, or a test's tables do."""
+"""What loading asks about one suite. Opik answers it, or a test's tables do."""
 
 from collections.abc import Mapping, Sequence, Set
 from typing import Protocol
@@ -9,17 +9,19 @@ from opik_gate.decision.runs import Run
 
 
 class Source(Protocol):
+    cheap_trials: int  # so many more add little to a query's time
+
     def read(self, runs: Sequence[Run]) -> list[Reading]:
         """Each run in full."""
 
     def read_items(self, runs: Sequence[Run], item_ids: Set[str], of: Run) -> list[Reading]:
-        """At least these items of the run `of`, as each of the other runs met them."""
+        """At least these items, as each run met them. `of` is the candidate."""
 
     def sample(self, run: Run) -> Reading:
-        """Enough of a run's items to measure it by."""
+        """Enough of a run's items to measure it by: those with the highest ids."""
 
-    def item_ids_of(self, run: Run) -> Set[str]:
-        """The items of the run's suite version, whether it ran them or not."""
+    def tags(self, run: Run) -> Mapping[str, frozenset[str]]:
+        """Of each item in the run's suite version, whether it ran or not."""
 
     def tags_since(self, run: Run) -> Mapping[str, frozenset[str]]:
         """Each item's present tags, if the suite has changed since the run."""
