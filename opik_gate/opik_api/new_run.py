@@ -21,6 +21,8 @@ HEARTBEAT_SECONDS = 60.0
 TRIALS_PER_BATCH = 128
 _BYTES_PER_WRITE = 16_000_000
 _RECORDS_PER_WRITE = 1000  # Opik's limit
+_WHAT_IS_MEASURED = ["id", "trace_id", "parent_span_id", "project_name", "source", "type", "model"]
+_WHAT_IS_MEASURED += ["provider", "start_time", "end_time", "usage", "total_estimated_cost"]
 # By the key that holds its records: a write's method, path and other fields.
 _WRITES: dict[str, tuple[str, str, dict[str, str]]] = {
     "traces": ("POST", "traces/batch", {}),
@@ -38,7 +40,7 @@ class RunWriter:
         self._sender, self._lock, self._giving_up = ThreadPoolExecutor(1), Lock(), Event()
         self._batch: dict[str, list[Raw]] = {key: [] for key in _WRITES}
         self._bytes, self._linked = 0, False
-        self.refused_spans: list[str] = []  # why
+        self.refused_spans: list[str] = []  # why each was sent without its contents
         self._sending: Future[Any] = self._sender.submit(bool)
         self._heart, self._ending = Thread(target=self._beat, daemon=True), Event()
 
@@ -130,7 +132,10 @@ class RunWriter:
             if half := len(records) // 2:
                 self._send((key, records[:half]))
                 self._send((key, records[half:]))
-            else:
+            else:  # its cost must still count
+                span = msgspec.json.decode(records[0])
+                bare = {name: span[name] for name in _WHAT_IS_MEASURED if name in span}
+                self._write(method, path, {key: [bare | {"name": "refused by Opik"}]})
                 self.refused_spans.append(refusal.reason)
 
     def _write(self, method: str, path: str, body: dict[str, Any]) -> None:

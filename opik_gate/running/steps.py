@@ -96,7 +96,9 @@ def make_run(
     note = f"{counted(unrepeated, 'item')} did not pass, too many for noise, so none was repeated."
     notes = [note] * bool(unrepeated) + plan.notes
     if refused := writer.refused_spans:
-        notes.append(f"{counted(len(refused), 'span')} and their costs are left out. {refused[0]}")
+        notes.append(
+            f"{counted(len(refused), 'span')} kept only their times and costs. {refused[0]}"
+        )
     return trials.made, notes
 
 

@@ -68,13 +68,18 @@ def test_an_outage_beyond_patience_stops_the_calls_and_blocks(sandbox, monkeypat
     assert [run.record["status"] for run in sandbox.store.experiments.values()] == ["cancelled"]
 
 
-def test_one_span_that_opik_refuses_costs_only_itself(sandbox, shop):
+def test_one_span_that_opik_refuses_loses_its_contents_and_keeps_its_cost(sandbox, shop):
     def fault(request, serve):
         return Reply(422) if '"name": "odd"' in json.dumps(request.body) else serve()
 
     sandbox.fault = fault
-    result = opik_gate.run(app=opik.track(name="odd")(right))
+    app = opik.track(name="odd")(
+        lambda question: opik.update_current_span(total_cost=0.5) or "right"
+    )
+    opik_gate.run(app=app)
+    result = opik_gate.run(app=app)
     assert (result.candidate.pass_rate, result.notes[1][:7]) == (1, "3 spans")
+    assert row(as_json("verify", "suite"), "cost")["observed"]["candidate"] == 0.5
 
 
 def test_a_trial_stays_out_of_the_thread_that_the_application_names(sandbox, shop):
