@@ -241,16 +241,24 @@ def test_a_method_of_the_tools_name_is_not_taken_for_it(sandbox, module):
     assert "no function of theirs: settle" in opik_gate.run(app=f"{module(source)}:answer").reason
 
 
-def test_a_request_that_something_else_answered_stops_the_run(sandbox, module):
+@pytest.mark.parametrize(
+    ("reply", "stopped"),
+    [
+        ("Paid.", True),
+        ("Card rejected by validation.", True),
+        ("1 validation error for pay", False),
+    ],
+)
+def test_a_request_that_something_else_answered_stops_the_run(sandbox, module, reply, stopped):
     asked = {
         "role": "assistant",
         "tool_calls": [{"id": "c", "function": {"name": "pay", "arguments": {}}}],
     }
-    messages = [asked, {"role": "tool", "tool_call_id": "c", "content": "Paid."}]
+    messages = [asked, {"role": "tool", "tool_call_id": "c", "content": reply}]
     SeededSuite(sandbox, items=[item("Says so")])
     policy(pay=NEVER)
     app = module(f"def pay(): ...\nanswer = lambda q: {messages}")
-    assert "may have run" in opik_gate.run(app=f"{app}:answer").reason
+    assert ("may have run" in (opik_gate.run(app=f"{app}:answer").reason or "")) == stopped
 
 
 REPLAYED = """
