@@ -79,6 +79,9 @@ class Assertion(Struct, gc=False):
         return self.description or self.name
 
 
+_UNREADABLE = Assertion("(an evaluator whose assertions cannot be read)")
+
+
 class EvaluatorConfig(Struct, gc=False):
     schema: Any = None  # Opik stores whatever it is sent
 
@@ -294,4 +297,6 @@ def with_clean_keys(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def assertions_of(evaluators: list[Evaluator] | None) -> list[Assertion]:
-    return [a for e in evaluators or () if e.type == "llm_judge" for a in e.assertions or ()]
+    """One that cannot be read gets no result, so its item cannot pass on the others alone."""
+    judges = (e.assertions for e in evaluators or () if e.type == "llm_judge")
+    return [a for some in judges for a in ([_UNREADABLE] if some is None else some)]

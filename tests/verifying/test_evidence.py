@@ -133,3 +133,11 @@ def test_a_fresh_run_that_is_final_is_read_once(sandbox, kind):
     assert verify()["status"] != "blocked"
     reads = [r for r in sandbox.requests if run in json.dumps(r.query) and "/items" in r.path]
     assert len(reads) == 1
+
+
+def test_an_evaluator_that_cannot_be_read_leaves_its_item_undecided(suite):
+    suite.run(), suite.run()
+    item = suite.dataset.versions[-1].items[suite.item_ids[0]]
+    item["evaluators"] = [*item["evaluators"], {"type": "llm_judge", "config": {"schema": "?"}}]
+    suite.store.cache.clear()
+    assert [one["dataset_item_id"] for one in verify()["review_items"]] == suite.item_ids[:1]
