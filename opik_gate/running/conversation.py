@@ -23,7 +23,8 @@ from opik_gate.users_code import Worker
 # How frameworks answer a call that never reached the function.
 _TURNED_AWAY = re.compile(
     r"ValidationError|\d validation errors?\b|invalid JSON input|mandatory input param"
-    r"|tool call (is|was) rejected|rejected the tool call|Error invoking tool|arguments validation failed",
+    r"|tool call (is|was) rejected|rejected the tool call|Error invoking tool"
+    r"|arguments validation failed",
     re.IGNORECASE,
 )
 
