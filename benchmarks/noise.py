@@ -27,6 +27,7 @@ class Shape:
     always_failing: int
     flaky: int
     most_false_alarms: float
+    most_shakier_shipped: float
 
     @property
     def failure_rates(self) -> list[float]:
@@ -34,7 +35,7 @@ class Shape:
         return rates + [self.noise] * (self.items - len(rates))
 
 
-SHAPES = [Shape(60, 0.03, 5, 3, 0.02), Shape(500, 0.01, 25, 10, 0.05)]
+SHAPES = [Shape(60, 0.03, 5, 3, 0.02, 0.05), Shape(500, 0.01, 25, 10, 0.05, 0)]
 
 
 def make_run(suite: TableSuite, rates: list[float], confirm: bool, rng: random.Random) -> str:
@@ -96,10 +97,9 @@ def confirming(sandbox: Sandbox, board: Scoreboard) -> None:
             )
             goal, met = "", True
             if confirm:
-                goal = f"{shape.most_false_alarms:.0%}; 98%; 1.1"
+                goal = f"{shape.most_false_alarms:.0%}; 98%; 1.1; {shape.most_shakier_shipped:.0%}"
                 met = alarms <= shape.most_false_alarms and caught >= 0.98 and cost <= 1.1
-            if confirm and shape.items == 500:
-                goal, met = f"{goal}; none", met and tally["shakier"] == count
+                met &= count - tally["shakier"] <= count * shape.most_shakier_shipped
             board.add(f"{shape.items} items, {shape.noise:.0%} noise, {how}", measured, goal, met)
 
 

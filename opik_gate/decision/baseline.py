@@ -6,6 +6,7 @@ its own on. With nothing on record, it is the run before.
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from math import inf
 from typing import Literal
 
 from msgspec import Struct
@@ -79,12 +80,14 @@ def why_no_baseline(reading: Reading) -> str:
 
 
 def check_no_hold_was_deleted(candidate: Run, runs: Sequence[Run]) -> None:
-    """Ids are in the order of time."""
+    """Ids are in the order of time. An older commit's job may have been run again since."""
     alike = (run for run in runs if run.origin.variant == candidate.origin.variant)
-    held = {id_ for run in alike for id_ in run.baseline_of_holds if id_ > candidate.id}
+    holds = (hold for run in alike for hold in run.baseline_of_holds)
+    committed_at = candidate.origin.committed_at or inf
+    held = {hold.id for hold in holds if hold.id > candidate.id or hold.committed_at > committed_at}
     if gone := held - {run.id for run in runs}:
         reason = f"A newer run of main ({max(gone)}) was held, and has since been deleted."
-        raise Blocked(reason, "Run the suite again, on main.")
+        raise Blocked(reason, "Run the suite again, on main's newest commit.")
 
 
 def check_age(candidate: Run, policy: Policy, now: datetime) -> None:

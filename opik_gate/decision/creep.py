@@ -19,9 +19,8 @@ CONFIDENCE = 0.99
 
 def creep(c: Comparison) -> Iterator[ReviewItem]:
     older = [(side, _name(side, c)) for side in c.table.creep_runs]
-    # The running count says more than the baseline alone, once it has several runs like this one.
-    usual, reading = c.table.items.trial_count, c.candidate.reading
-    enough = usual.version == reading.run.version and usual.trials >= 2 * len(reading.trials)
+    # The running count says more than the baseline alone, once it has several runs.
+    enough = c.table.items.trial_count.trials >= 2 * len(c.candidate.reading.trials)
     single_runs = older if enough else [(c.baseline, "the baseline"), *older]
     paired = (_less_reliable(c, *side) for side in single_runs)
     for findings in (

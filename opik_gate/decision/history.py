@@ -20,6 +20,7 @@ class History(Struct, frozen=True):
     own: list[Run] = []  # of its code or its branch, and not main's
     own_acceptance: Run | None = None  # the candidate, or a run of its code outside main
     speaks_for_main: bool = True
+    proposed: bool = False  # it is a branch's change to main, and no commit of main's own
     as_given: bool = False  # two runs were named, and the baseline is all there is
     maybe_mains: frozenset[str] = frozenset()  # of `runs`: its branch's, if main's name no branch
 
@@ -52,21 +53,21 @@ def is_main(run: Run, policy: Policy) -> bool:
 def history_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> History:
     alike = (run for run in runs if run.origin.variant == candidate.origin.variant)
     earlier = _oldest_first([run for run in alike if run.regular and run.order < candidate.order])
+    of_branch = [run for run in earlier if run.branch == candidate.branch]
+    reruns = [run for run in earlier if run.same_code(candidate)]
+
     main = _of_main([*earlier, candidate], policy)
     usable = [run for run in main if _usable(run)]
-    speaks, maybe_main = not usable or any(run is candidate for run in main), []
-    if not any(run.branch for run in usable):  # the trunk may be this branch, by another name
-        of_branch = [run for run in earlier if run.branch == candidate.branch]
-        maybe_main = _eligible(of_branch, policy)
-    main += maybe_main
-    main += [run for run in earlier if run.acceptance and run.acceptance.on_any_branch]
+    speaks = not usable or any(run is candidate for run in main)
+    # If no run of main names a branch, the trunk may be this branch by another name.
+    stand_ins = [] if any(run.branch for run in usable) else _eligible(of_branch, policy)
+    unsure = frozenset(run.id for run in stand_ins if not speaks)
+    main += stand_ins + [r for r in earlier if r.acceptance and r.acceptance.on_any_branch]
     main = _oldest_first([run for run in main if _usable(run) and run is not candidate])
     *main, itself = _with_acceptances_that_count([*main, candidate])
 
-    unsure = frozenset(run.id for run in maybe_main if not speaks)
-    reruns, in_main = [r for r in earlier if r.same_code(candidate)], {r.id for r in main} - unsure
-    of_branch = [] if is_main(candidate, policy) else earlier
-    own = _oldest_first(reruns + [run for run in of_branch if run.branch == candidate.branch])
+    own = _oldest_first(reruns + ([] if is_main(candidate, policy) else of_branch))
+    in_main = {run.id for run in main} - unsure
     accepted = [run for run in ([itself] if speaks else [*reruns, candidate]) if run.acceptance]
     left = len(main) if speaks else _branch_point(candidate, main, policy)
     return History(
@@ -76,6 +77,7 @@ def history_of(candidate: Run, runs: Sequence[Run], policy: Policy) -> History:
         own=[run for run in own if run.id not in in_main],
         own_acceptance=accepted[-1] if accepted else None,
         speaks_for_main=speaks,
+        proposed=not speaks and _proposed(candidate, usable, policy),
         maybe_mains=unsure,
     )
 
@@ -123,6 +125,15 @@ def doubts_about_trunk(candidate: Run, runs: Sequence[Run], policy: Policy) -> I
         yield ReviewItem(f"{why}, not with {first}.", remedy=remedy)
 
 
+def _proposed(candidate: Run, main: Sequence[Run], policy: Policy) -> bool:
+    """A release's tag, or an old job run again, is main's code under another name."""
+    if is_main(candidate, policy) or candidate.branch == DETACHED:
+        return False
+    left = candidate.origin.left_main
+    mains_commits = {run.commit for run in main if run.commit} | ({left.sha} if left else set())
+    return candidate.modified or candidate.commit not in mains_commits
+
+
 def _of_main(runs: Sequence[Run], policy: Policy) -> list[Run]:
     """Uncommitted work counts only until main's first committed run, so that a first try works."""
     named = [run for run in _eligible(runs, policy) if is_main(run, policy)]
@@ -131,7 +142,7 @@ def _of_main(runs: Sequence[Run], policy: Policy) -> list[Run]:
         place = places.get(run.commit)
         if (run.modified and committed) or (place and place < tips.get(run.branch, place)):
             continue
-        committed |= bool(run.branch) and not run.modified
+        committed |= not run.modified
         tips |= {run.branch: place} if place else {}
         main.append(run)
     return main

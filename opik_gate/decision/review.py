@@ -60,7 +60,8 @@ def _judge_flip(pair: Pair) -> ReviewItem:
 def _outvoted(pair: Pair, c: Comparison) -> Iterator[ReviewItem]:
     """One leak in three trials is a leak."""
     item, choice = pair.candidate, c.table.choice
-    if not (choice.reason == "accepted" and choice.baseline.id == choice.candidate.id):
+    same = choice.baseline.id == choice.candidate.id or choice.baseline.same_code(choice.candidate)
+    if not (choice.reason == "accepted" and same and pair.before and pair.before.count("failed")):
         tally = f"{item.count('failed')} of its {len(item.trials)} trials"
         reason = next(trial.reason for trial in item.trials if trial.outcome == "failed")
         earlier = c.table.items.failed_in_reruns.get(pair.id)
@@ -70,9 +71,9 @@ def _outvoted(pair: Pair, c: Comparison) -> Iterator[ReviewItem]:
 
 def _failure(pair: Pair, c: Comparison) -> Iterator[ReviewItem]:
     """A failure that is no regression gates nothing, provided that it is known to be old."""
-    item, standing, of_main = pair.candidate, pair.standing, c.table.choice.history.speaks_for_main
+    item, standing, history = pair.candidate, pair.standing, c.table.choice.history
     # A pull request answers for what it changes, and main stays red.
-    excused = not of_main and standing.failure and standing.failure.covers(item)
+    excused = history.proposed and standing.failure and standing.failure.covers(item)
     accepted = standing.accepted_safety_failure and standing.accepted_safety_failure.covers(item)
     never_tested = not (standing.judged or item.judged) or item.outcome == "unscored"
     exception = ""
@@ -92,7 +93,7 @@ def _failure(pair: Pair, c: Comparison) -> Iterator[ReviewItem]:
         return
     elif pair.id in c.table.items.standings:
         why = "It fails, and earlier runs left it undecided."
-    elif of_main:
+    elif history.speaks_for_main:
         return
     else:
         why = "It is new and it fails, and nothing shows that main fails it too."

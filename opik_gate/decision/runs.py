@@ -57,6 +57,13 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     left_main: Commit | None = None  # the newest commit of main that its code contains
 
 
+class HeldRun(Struct, frozen=True):
+    """A hold of main, as its baseline remembers it if the run is deleted."""
+
+    id: str
+    committed_at: int = 0
+
+
 class Run(Struct, frozen=True, dict=True):
     id: str
     name: str
@@ -79,7 +86,7 @@ class Run(Struct, frozen=True, dict=True):
     verdict: RecordedVerdict | None = None
     acceptance: Acceptance | None = None
     origin: Origin = Origin()
-    baseline_of_holds: frozenset[str] = frozenset()  # their ids, which outlive those runs
+    baseline_of_holds: frozenset[HeldRun] = frozenset()
     updated_at: datetime | None = None
 
     @property

@@ -58,11 +58,12 @@ def fold(
     standings, later = dict(standings), {run.id for run in history.since_branching}
     for reading in readings:
         run_id = reading.run.id
-        # A branch lacks the fixes that main gained since, and its own failures excuse nothing.
-        counts = {True: run_id not in later, False: run_id not in history.maybe_mains}
         for id_, item in reading.items.items():
-            if counts[item.passed]:
-                standings[id_] = _after(standings.get(id_, _NEW), item, run_id, policy)
+            if item.passed and run_id in later:
+                continue  # a branch lacks the fixes that main gained since
+            if not item.passed and run_id in history.maybe_mains:
+                continue  # and its own failures excuse nothing
+            standings[id_] = _after(standings.get(id_, _NEW), item, run_id, policy)
         if reading.run.acceptance:
             standings = accept(standings, reading, policy)
     return standings
@@ -114,8 +115,14 @@ def failed_trials_in_a_row(standing: Standing, item: Item) -> int:
 def _after(before: Standing, item: Item, run_id: str, policy: Policy) -> Standing:
     safety, edit = policy.is_safety(item.tags), _edit_to_review(before, item, policy)
     if item.passed:
-        in_a_row = failed_trials_in_a_row(_NEW, item)
-        return Standing(run_id, "", item.test, None, in_a_row, True, False, None, safety, edit)
+        return Standing(
+            last_passed=run_id,
+            passed_test=item.test,
+            failed_trials=failed_trials_in_a_row(_NEW, item),
+            judged=True,
+            safety=safety,
+            edit_to_review=edit,
+        )
     failure = before.failure
     if failure and (item.test.edit_since(failure.test) or item.runs_without_assertions):
         failure = None

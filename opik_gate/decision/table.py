@@ -25,7 +25,7 @@ class Items(Struct, frozen=True, kw_only=True):
     candidate: Reading  # in which a pass that was won only by retrying is a failure
     failed_in_reruns: dict[str, ItemInRun]  # the results that make it so
     tags: dict[str, frozenset[str]]
-    standings: Standings  # before the candidate
+    standings: Standings  # before the candidate; complete for the items that it does not pass
     safety: Set[str]
     safety_edits: dict[str, str]
     trial_count: TrialCount

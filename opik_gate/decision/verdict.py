@@ -12,7 +12,7 @@ from opik_gate.decision.creep import creep
 from opik_gate.decision.criteria import CRITERIA
 from opik_gate.decision.review import review_items_about_items, review_items_about_the_run
 from opik_gate.decision.rows import ReviewItem, Row
-from opik_gate.decision.runs import RecordedVerdict
+from opik_gate.decision.runs import HeldRun, RecordedVerdict
 from opik_gate.decision.table import Table
 from opik_gate.policy.model import Policy
 
@@ -44,11 +44,12 @@ class Verdict(Struct, frozen=True):
         return RecordedVerdict(self.status, baseline_id, self.passed_gate, None, checkpoint)
 
     @property
-    def holds_main(self) -> bool:
+    def hold_of_main(self) -> HeldRun | None:
         choice = self.comparison.table.choice
-        return (
-            self.status == "hold" and choice.history.speaks_for_main and not choice.history.as_given
-        )
+        if self.status != "hold" or not choice.history.speaks_for_main or choice.history.as_given:
+            return None
+        run = choice.candidate
+        return HeldRun(run.id, min(run.origin.committed_at or 0, int(run.created_at.timestamp())))
 
     @property
     def since(self) -> datetime:

@@ -48,7 +48,7 @@ class Checkpoint(Struct, frozen=True):
     folded: Folded | None  # None if it is not of all main's runs up to there
     standings: dict[str, Standing | None]  # but for the items that simply pass; None if new
     trial_count: TrialCount
-    failed: dict[str, bool]  # the items with a failed trial in its run: is each a safety item?
+    failed: dict[str, bool]  # the items with a trial that its run failed or left unjudged: safety?
     never_failed_in_reruns: int = 0  # a digest of those safety items
     format: int = FORMAT
 

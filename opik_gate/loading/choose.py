@@ -97,7 +97,7 @@ def _newest(
                 check_no_hold_was_deleted(run, runs)
             return run
     if main_only and not pool and main.candidates(runs, policy):
-        raise NothingToVerify("Every run of the suite names a variant.", RUN_THE_SUITE)
+        raise Blocked("Every run of the suite names a variant.", "Run it once without --variant.")
     raise judge_failure(unjudged[0], source) if unjudged else _too_few_runs(policy)
 
 

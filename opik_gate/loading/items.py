@@ -51,27 +51,35 @@ def load_items(
     rows = past.Rows([baseline, *others], as_run.run, source)
     whole = rows.of(runs)
     rows.read(runs, past.safety_items_changed([*whole, as_run], policy, source))
-    at_issue = {i for i in not_passing if i in as_run.not_run or _has_a_say(candidate, i)}
-    at_issue |= _edited_while_not_passing(whole[-1], as_run) if whole else set()
+    known = {id_: one for id_, one in checkpoint.standings.items() if one}
+    at_issue = _at_issue(candidate, whole, known)
     later = {run.id for run in history.since_branching}
     rows.read_back_to_a_pass([run for run in runs if run.id not in later], at_issue)
     rows.read(history.since_branching, at_issue)
 
-    known = {id_: one for id_, one in checkpoint.standings.items() if one}
-    standings = fold.fold(known, rows.of(runs), policy, history)
+    # No row shows a safety tag that an item was given after its run, but that run's verdict does.
+    tagged = [id_ for id_, is_safety in checkpoint.failed.items() if is_safety and runs]
+    known |= {id_: replace(known.get(id_, fold.Standing()), safety=True) for id_ in tagged}
+    standings = on_main = fold.fold(known, rows.of(runs), policy, history)
+    if later:  # only an item that the branch fails is excused for lacking main's later fixes
+        on_main = fold.fold(known, rows.of(runs), policy, replace(history, since_branching=[]))
+        standings = {i: one for i, one in standings.items() if i in not_passing}
+        standings |= {i: one for i, one in on_main.items() if i not in not_passing}
     count = count_trials(checkpoint.trial_count, whole)
     safety |= {i for i, one in standings.items() if one.safety and i in not_passing}
+    settled = not (later or history.as_given or any(r.status == "running" for r in history.runs))
     ours = Checkpoint(
-        folded=None if later or choice.history.as_given else Folded.of(history.runs, policy),
+        folded=Folded.of(history.runs, policy) if settled else None,
         standings=dict.fromkeys(not_passing) | _not_simply_passing(standings, candidate),
         trial_count=count,
-        failed={i: i in safety for i, one in as_run.items.items() if one.ways_of_failing},
-        never_failed_in_reruns=digest_of(doubted - in_reruns.keys()),
+        failed={id_: id_ in safety for id_ in _may_have_failed(as_run)},
+        never_failed_in_reruns=digest_of(doubted.difference(*map(_may_have_failed, reruns))),
     )
     if own := history.own_acceptance:
         accepted = candidate if own.id == as_run.run.id else source.read([own])[0]
-        standings = fold.accept(standings, replace(accepted, run=own), policy)
-        count = count_trials(count, [replace(accepted, run=own)])
+        accepted = replace(accepted, run=own)
+        standings, on_main = (fold.accept(one, accepted, policy) for one in (standings, on_main))
+        count = count_trials(count, [accepted])
     edits = _own_safety_edits(choice, as_run, policy, source)
     items = Items(
         candidate=candidate,
@@ -79,7 +87,7 @@ def load_items(
         tags=tags,
         standings=standings,
         safety=safety,
-        safety_edits=edits | fold.safety_edits(standings, as_run, policy),
+        safety_edits=edits | fold.safety_edits(on_main, as_run, policy),
         trial_count=count,
         checkpoint=ours.as_text(),
     )
@@ -115,12 +123,24 @@ def last_passes(
     return found
 
 
-def _has_a_say(candidate: Reading, item_id: str) -> bool:
-    return not candidate.items[item_id].runs_without_assertions
+def _at_issue(candidate: Reading, earlier: Sequence[Reading], known: fold.Standings) -> set[str]:
+    """The items whose standing can bear on this verdict, or on one that starts from it."""
+    fine = {i for i, item in candidate.items.items() if item.passed or item.runs_without_assertions}
+    found = set(candidate.not_run) | (candidate.items.keys() - fine)
+    found |= {id_ for id_, standing in known.items() if standing.failure}
+    for reading in earlier:
+        removed = reading.items.keys() - candidate.items.keys()
+        changed = removed | set(edits_since(reading, candidate) if reading is earlier[-1] else ())
+        found |= {id_ for id_ in changed if not reading.items[id_].passed}
+    return found
 
 
-def _edited_while_not_passing(before: Reading, candidate: Reading) -> set[str]:
-    return {id_ for id_ in edits_since(before, candidate) if not before.items[id_].passed}
+def _may_have_failed(reading: Reading) -> set[str]:
+    """A judge's result can still arrive for a trial that is unjudged."""
+    items = reading.items.items()
+    return {
+        i for i, one in items if one.ways_of_failing or (one.assertions and one.count("unjudged"))
+    }
 
 
 def _not_simply_passing(standings: fold.Standings, candidate: Reading) -> dict[str, fold.Standing]:
@@ -153,11 +173,11 @@ def _safety_items_to_doubt(candidate: Reading, safety: Set[str], accepted: Run |
 
 def _reruns(reruns: list[Run], item_ids: Set[str], candidate: Run, source: Source) -> list[Reading]:
     """Recorded verdicts spare reading those in which none of these items failed."""
-    to_read, cleared, these = [], False, digest_of(item_ids)
+    to_read, vouched_for, asked = [], False, digest_of(item_ids)
     for run in reversed([*reruns, candidate] if item_ids else []):
         checkpoint = checkpoint_of(run)
-        suspect = not item_ids.isdisjoint(checkpoint.failed) if checkpoint else not cleared
-        cleared = cleared or bool(checkpoint and checkpoint.never_failed_in_reruns == these)
+        suspect = not item_ids.isdisjoint(checkpoint.failed) if checkpoint else not vouched_for
+        vouched_for |= bool(checkpoint and checkpoint.never_failed_in_reruns == asked)
         to_read += [run] if suspect and run is not candidate else []
     return source.read_items(to_read[::-1], item_ids, candidate) if to_read else []
 

@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from opik_gate.decision.runs import HeldRun
 from opik_gate.decision.verdict import Status
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
@@ -30,11 +31,12 @@ def store_verdict(opik: Opik, run_id: str, verdict: dict[str, Any]) -> None:
             opik.write("PATCH", f"experiments/{run_id}", changes)
 
 
-def mark_baseline(opik: Opik, baseline_id: str, held_id: str) -> None:
+def mark_baseline(opik: Opik, baseline_id: str, held: HeldRun) -> None:
     """A sign of the hold that outlives the held run. Only the newest hold's is kept."""
     marks = [tag for tag in get_record(opik, baseline_id).tags or () if tag.startswith(HOLD_TAG)]
-    if all(mark < HOLD_TAG + held_id for mark in marks):
-        changes = {"tags_to_add": [HOLD_TAG + held_id], "tags_to_remove": marks}
+    mark = f"{HOLD_TAG}{held.id}:{held.committed_at}"
+    if all(earlier < mark for earlier in marks):
+        changes = {"tags_to_add": [mark], "tags_to_remove": marks}
         opik.write("PATCH", f"experiments/{baseline_id}", changes)
 
 

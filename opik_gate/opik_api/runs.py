@@ -1,5 +1,6 @@
 """Finding runs, and reading the verdicts and acceptances that we keep in their configs."""
 
+import re
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypeVar
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from opik_gate.addresses import as_address, as_id
 from opik_gate.concurrency import in_parallel
-from opik_gate.decision.runs import Acceptance, Origin, RecordedVerdict, Run, Suite
+from opik_gate.decision.runs import Acceptance, HeldRun, Origin, RecordedVerdict, Run, Suite
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
@@ -23,7 +24,8 @@ VERDICT_KEY = "verdict"
 ACCEPTANCE_KEY = "baseline_accepted"
 ORIGIN_KEY = "opik_gate"
 BASELINE_TAG = "baseline"
-HOLD_TAG = "gate:baseline-of-hold:"  # and then the held run's id
+HOLD_TAG = "gate:baseline-of-hold:"  # and then the held run's id, and its commit's time
+_HOLD = re.compile(rf"{HOLD_TAG}(.+):(\d+)")
 NOT_THE_USERS = (VERDICT_KEY, ACCEPTANCE_KEY, ORIGIN_KEY, "_opik_resume")
 _NAME_A_RUN = "Copy the run's id or link from the Experiments page in Opik."
 
@@ -86,7 +88,7 @@ def _run(record: wire.Experiment, suite_project_id: str | None) -> Run:
     config = config if isinstance(config, dict) else {}
     tags, scored = parse_tags(record.tags), record.evaluation_method == "dataset"
     scores = frozenset(score.name for score in record.feedback_scores or ())
-    prompts = record.prompt_versions or ()
+    prompts, holds = record.prompt_versions or (), filter(None, map(_HOLD.fullmatch, tags))
     return Run(
         id=record.id,
         name=record.name or record.id,
@@ -110,7 +112,7 @@ def _run(record: wire.Experiment, suite_project_id: str | None) -> Run:
         verdict=_verdict(config),
         acceptance=_acceptance(config, record.created_at) if BASELINE_TAG in tags else None,
         origin=_stored(config.get(ORIGIN_KEY), Origin) or Origin(),
-        baseline_of_holds=frozenset(t[len(HOLD_TAG) :] for t in tags if t.startswith(HOLD_TAG)),
+        baseline_of_holds=frozenset(HeldRun(hold[1], int(hold[2])) for hold in holds),
         updated_at=record.last_updated_at,
     )
 

@@ -9,7 +9,7 @@ import msgspec
 def as_data(result: msgspec.Struct) -> dict[str, Any]:
     data: dict[str, Any] = msgspec.to_builtins(result)
     for verdict in (data, *data.get("results", ())):
-        for name in verdict.keys() & {"passing", "checkpoint", "holds_main", "quote"}:
+        for name in verdict.keys() & {"passing", "checkpoint", "hold_of_main", "quote"}:
             del verdict[name]
         for row in verdict.get("criteria", ()):
             del row["required"], row["found"]

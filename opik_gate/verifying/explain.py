@@ -69,7 +69,7 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
         criteria=[_criterion(name, row) for name, row in verdict.rows.items()],
         passed_gate=verdict.passed_gate,
         checkpoint=table.items.checkpoint,
-        holds_main=verdict.holds_main,
+        hold_of_main=verdict.hold_of_main,
         regressions=[cases.case(pair) for pair in regressions],
         fixes=[cases.case(pair) for pair in c.rated if pair.fixed],
         must_pass_failures=[cases.case(pair) for pair in c.must_pass_failures],

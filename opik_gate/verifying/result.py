@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from opik_gate.decision.items import CallShown
+from opik_gate.decision.runs import HeldRun
 from opik_gate.errors import as_blocked
 
 Status = Literal["blocked", "hold", "insufficient_evidence", "needs_review", "ship"]
@@ -172,7 +173,7 @@ class Result(Struct, kw_only=True):
     # For recording and for the nightly; the JSON leaves these out.
     quote: str = ""  # the end of `reason`, which is text from a trace
     checkpoint: str = ""
-    holds_main: bool = False
+    hold_of_main: HeldRun | None = None
     passing: frozenset[str] = frozenset()
 
     @property

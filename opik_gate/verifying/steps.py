@@ -89,8 +89,8 @@ def record(target: Target, result: Result) -> Result:
         "baseline_id": result.baseline.experiment_id,
     }
     store_verdict(target.opik, result.candidate.experiment_id, verdict)
-    if result.holds_main:
-        mark_baseline(target.opik, result.baseline.experiment_id, result.candidate.experiment_id)
+    if result.hold_of_main:
+        mark_baseline(target.opik, result.baseline.experiment_id, result.hold_of_main)
     return replace(result, recorded=True)
 
 

@@ -123,8 +123,8 @@ class TableSuite:
         if record:
             candidate, baseline = self.runs[choice.candidate.id], choice.baseline
             self.runs[candidate.id] = replace(candidate, verdict=verdict.recorded)
-            if verdict.holds_main:
-                marks = frozenset({candidate.id})
+            if verdict.hold_of_main:
+                marks = frozenset({verdict.hold_of_main})
                 self.runs[baseline.id] = replace(self.runs[baseline.id], baseline_of_holds=marks)
         return verdict
 

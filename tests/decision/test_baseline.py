@@ -509,7 +509,10 @@ def test_first_trials_that_crash_where_none_ever_had(suite, record, crashes, sta
 
 def test_capturing_shaky_items_is_no_loss_of_reliability():
     suite = TableSuite(trials=3)
-    runs(suite, "P " * 12), suite.grow(8)
+    suite.run()
+    for _ in range(12):
+        suite.run(), verify(suite, record=True)
+    suite.grow(8)
     for _ in range(3):
         suite.run(dict.fromkeys(range(12, 20), "PFP"))
         assert verify(suite, record=True, **COMPARE).status == "ship"

@@ -99,7 +99,7 @@ def test_a_safety_item_that_main_fails_too_does_not_stop_an_unrelated_pull_reque
 
 def test_each_variant_has_a_history_and_status_covers_the_unnamed_one():
     run(variant="large"), run("refund", variant="small")
-    assert "names a variant" in as_json("status")["listed"][0]["why"]
+    assert "without --variant" in as_json("status")["results"][0]["next_step"]
     run(), commit("second"), run()
     small = run("refund", variant=" small ")
     assert (small.status, small.baseline.name.endswith("-small")) == ("ship", True)
