@@ -3,13 +3,10 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from typing import Any, TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
+from typing import Any
 
 
-def in_parallel(work: Callable[[T], R], inputs: Iterable[T], threads: int = 3) -> list[R]:
+def in_parallel[T, R](work: Callable[[T], R], inputs: Iterable[T], threads: int = 3) -> list[R]:
     """Results in order. The first failure cancels whatever has not started."""
     pool = ThreadPoolExecutor(threads)
     try:

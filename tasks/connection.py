@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from tempfile import TemporaryFile
-from typing import TypeVar
 
 import httpx
 from prefect import get_client
@@ -14,7 +13,6 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, wait_random_e
 from opik_gate.errors import Blocked
 from opik_gate.secrets import redact
 
-T = TypeVar("T")
 SECONDS_WHILE_GONE, _SECONDS_WHILE_BUSY = 10, 60
 _given_up_until: dict[str, float] = {}  # by server
 
@@ -38,7 +36,7 @@ def check_prefect() -> str:
     return f"No PREFECT_API_URL is set, so a local server keeps its data in {settings.home}."
 
 
-def ask_prefect(request: Callable[[], T]) -> T:
+def ask_prefect[T](request: Callable[[], T]) -> T:
     """With short pauses, and with none for a server that has just been given up on.
 
     A server on SQLite refuses a write for the milliseconds in which it records a task run.

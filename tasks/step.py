@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
@@ -14,9 +14,6 @@ from prefect.logging.handlers import APILogHandler
 
 from opik_gate.errors import Blocked, as_blocked, worth_retrying
 from opik_gate.secrets import redact
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _FIRST_DELAY = float(os.environ.get("OPIK_GATE_RETRY_SECONDS") or 3)
 _progress = logging.getLogger("opik_gate")
@@ -37,7 +34,7 @@ def _without_traceback(record: logging.LogRecord) -> bool:
 logging.getLogger("prefect.task_runs").addFilter(_without_traceback)
 
 
-def step(work: Callable[P, R], name: str = "", run_name: str | None = None) -> Task[P, R]:
+def step[**P, R](work: Callable[P, R], name: str = "", run_name: str | None = None) -> Task[P, R]:
     @wraps(work)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
@@ -61,7 +58,7 @@ def step(work: Callable[P, R], name: str = "", run_name: str | None = None) -> T
     )
 
 
-def suite_step(work: Callable[P, R]) -> Task[P, R]:
+def suite_step[**P, R](work: Callable[P, R]) -> Task[P, R]:
     """Its runs are named for their suite too, since a nightly has many of each."""
     name = work.__name__.replace("_", " ")
     return step(work, name, name + ": {target.suite.name:.80}")

@@ -11,7 +11,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 from msgspec import Struct, field
@@ -19,8 +19,6 @@ from tenacity import retry, retry_if_exception, stop_after_attempt
 
 from opik_gate.opik_api.sdk import judge_config
 from opik_gate.secrets import redact
-
-T = TypeVar("T")
 
 # Asking LiteLLM would cost its import. Any other provider is simply tried: Azure, Bedrock and
 # Vertex have many ways to sign in.
@@ -89,7 +87,7 @@ class Model:
                 return str(known)
         return None
 
-    def ask(
+    def ask[T](
         self, system: str, user: str, schema: dict[str, Any], read: Callable[[str], T], spent: Spent
     ) -> T:
         """`read` raises ValueError for a reply that it cannot use, and the model is asked again."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from textwrap import shorten
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -28,7 +28,6 @@ from opik_gate.opik_api.links import Links
 from opik_gate.opik_api.sdk import OpikConfig, httpx_client
 from opik_gate.secrets import redact
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 ATTEMPTS = 4
@@ -61,7 +60,7 @@ class Unavailable(Outage):
     """Opik did not answer, or not as Opik does."""
 
 
-def patiently(work: Callable[[], T], giving_up: Event | None = None) -> T:
+def patiently[T](work: Callable[[], T], giving_up: Event | None = None) -> T:
     """For what must outlast an outage, since trials were paid for."""
     giving_up = giving_up or Event()
     return Retrying(
@@ -76,7 +75,7 @@ def patiently(work: Callable[[], T], giving_up: Event | None = None) -> T:
     )(work)
 
 
-def retrying(work: Callable[[], T], when: Callable[[BaseException], bool] = worth_retrying) -> T:
+def retrying[T](work: Callable[[], T], when: Callable[[BaseException], bool] = worth_retrying) -> T:
     return Retrying(
         retry=retry_if_exception(when),
         stop=stop_after_attempt(ATTEMPTS),
@@ -85,7 +84,7 @@ def retrying(work: Callable[[], T], when: Callable[[BaseException], bool] = wort
     )(work)
 
 
-def rereading(work: Callable[[], T]) -> T:
+def rereading[T](work: Callable[[], T]) -> T:
     return retrying(work, lambda error: isinstance(error, BadRead))
 
 
@@ -106,10 +105,10 @@ class Opik:
     def link_to(self, workspace: str) -> None:
         self.links = Links(f"{self._ui}/{quote(workspace)}")
 
-    def get(self, path: str, shape: type[T], **params: Any) -> T:
+    def get[T](self, path: str, shape: type[T], **params: Any) -> T:
         return self.read("GET", path, shape, params=params)
 
-    def find(
+    def find[T](
         self, path: str, shape: type[T], body: Mapping[str, Any] | None = None, **params: Any
     ) -> T | None:
         """One record, or None if there is no such thing."""
@@ -120,7 +119,7 @@ class Opik:
                 raise
             return None
 
-    def read(
+    def read[T](
         self,
         method: str,
         path: str,

@@ -1,21 +1,18 @@
 """Complete paged reads: every record once, or an error."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from opik_gate.concurrency import in_parallel
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import TRY_AGAIN, BadRead, Opik, TooLarge, rereading
 
-R = TypeVar("R", bound=wire.Record)
-T = TypeVar("T")
-
 MAX_RECORDS = 1_000_000
 PAGE_BYTES = 48_000_000
 
 
-def read_all(
+def read_all[R: wire.Record, T](
     opik: Opik, path: str, shape: type[R], convert: Callable[[R], T], size: int, **params: Any
 ) -> dict[str, T]:
     """Records are converted page by page, so that only what `convert` keeps stays in memory.
@@ -55,7 +52,9 @@ def read_all(
             size = max(1, size // 4)
 
 
-def read_list(opik: Opik, path: str, shape: type[R], size: int = 1000, **params: Any) -> list[R]:
+def read_list[R: wire.Record](
+    opik: Opik, path: str, shape: type[R], size: int = 1000, **params: Any
+) -> list[R]:
     return list(read_all(opik, path, shape, lambda record: record, size, **params).values())
 
 

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import ValidationError, convert
@@ -17,8 +17,6 @@ from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.pages import read_list
 from opik_gate.tags import parse_tags
-
-T = TypeVar("T")
 
 VERDICT_KEY = "verdict"
 ACCEPTANCE_KEY = "baseline_accepted"
@@ -131,7 +129,7 @@ def _acceptance(config: dict[str, Any], created_at: datetime) -> Acceptance:
     return Acceptance(stored.at, stored.safety_items, stored.reason, stored.safety_items is None)
 
 
-def _stored(value: Any, shape: type[T]) -> T | None:
+def _stored[T](value: Any, shape: type[T]) -> T | None:
     with suppress(ValidationError):  # the user may have a key of that name too
         return convert(value, shape)
     return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from opik_gate.concurrency import in_parallel
 from opik_gate.opik_api import wire
@@ -10,7 +10,6 @@ from opik_gate.opik_api.client import TRY_AGAIN, BadRead, Opik, rereading
 from opik_gate.opik_api.pages import equals, read_list
 from opik_gate.opik_api.spans import JUDGE_ROOTS, without_the_judges
 
-R = TypeVar("R", bound=wire.Record)
 RECENT_TRACES = 1000
 _RECENT = timedelta(days=30)
 _RECENT_TOOL_SPANS = 2000
@@ -118,7 +117,9 @@ def score_names(opik: Opik, project_id: str) -> list[str]:
     return [score.name for score in reply.scores]
 
 
-def _first_page(opik: Opik, path: str, shape: type[R], size: int, **params: Any) -> wire.Page[R]:
+def _first_page[R: wire.Record](
+    opik: Opik, path: str, shape: type[R], size: int, **params: Any
+) -> wire.Page[R]:
     def attempt() -> wire.Page[R]:
         page = opik.get(path, wire.Page[shape], size=size, **params)  # type: ignore[valid-type]
         records: list[R] = page.content

@@ -3,13 +3,12 @@
 from contextlib import suppress
 from datetime import datetime
 from textwrap import shorten
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, ValidationError, convert, json
 
 from opik_gate.secrets import redact
 
-T = TypeVar("T")
 Moment = Annotated[datetime, Meta(tz=True)]
 NULL = Raw(b"null")
 ON_SOURCE_TRACE = "on_source_trace"  # in an item's data: what capture's proof found
@@ -20,7 +19,7 @@ class Record(Struct, gc=False):
     id: str
 
 
-class Page(Struct, Generic[T]):
+class Page[T](Struct):
     total: int
     content: list[T] = []
 

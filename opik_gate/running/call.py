@@ -2,9 +2,11 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from typing import Any, get_type_hints
 
 from pydantic import ValidationError
@@ -19,6 +21,13 @@ _OURS = ("tags", "source_trace_id", "expected_output", wire.ON_SOURCE_TRACE)
 _ANSWER_KEY = re.compile(r"(expected|reference|gold|golden|ideal)(_\w+)?|(\w+_)?truth|answer", re.I)
 _WANTS_TEXT = re.compile(r"(user_)?(question|query|message|text|prompt)")
 _BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+if sys.version_info >= (3, 14):  # an annotation may name what only type checkers import
+    from annotationlib import Format
+
+    _signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    _signature = inspect.signature
 
 
 def calls_for(app: Any, item: wire.WholeItem, withhold: Sequence[str]) -> list["Call"]:
@@ -57,7 +66,7 @@ class Call:
         self._thread_parameters: list[str] = []
         self._types: dict[Any, Any] = {}
         if not hasattr(app, "invoke"):
-            self._fit(inspect.signature(app), passed, columns, item.id)
+            self._fit(_signature(app), passed, columns, item.id)
 
     def start(self, thread_id: str) -> Any:
         arguments, keywords = self._values(thread_id)
@@ -67,7 +76,7 @@ class Call:
             arguments = [Command(resume=arguments[0][RESUME_KEY])]
         if not hasattr(self._app, "invoke"):
             return self._app(*arguments, **keywords)
-        if "config" not in inspect.signature(self._app.invoke).parameters:
+        if "config" not in _signature(self._app.invoke).parameters:
             return self._app.invoke(*arguments)
         ids = {"thread_id": thread_id, "session_id": thread_id}  # LangGraph's, and LangChain's
         return self._app.invoke(*arguments, config={"configurable": ids})

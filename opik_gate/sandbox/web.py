@@ -5,12 +5,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 Json = dict[str, Any]
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass
@@ -85,7 +84,7 @@ class Route:
 
 
 class Routes(list[Route]):
-    def __call__(
+    def __call__[F: Callable[..., Any]](
         self,
         signature: str,
         *,

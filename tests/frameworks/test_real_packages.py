@@ -46,7 +46,8 @@ def installed(name, users_environment):
     venv = Path(sys.prefix, "frameworks", name)
     if not (done := venv / ".installed").exists():
         install = ["pip", "install", "--compile-bytecode", "-p", venv, "-e", ROOT, *PACKAGES[name]]
-        for step in (["venv", "--clear", "-p", sys.executable, venv], install):
+        python = "3.13" if name == "crewai" else sys.executable  # the newest that it supports
+        for step in (["venv", "--clear", "-p", python, venv], install):
             subprocess.run([BIN / "uv", "--quiet", *step], check=True, env=users_environment)
         done.touch()
     return venv / "bin"

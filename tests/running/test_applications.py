@@ -209,3 +209,9 @@ def test_a_worker_keeps_its_thread_and_its_event_loop(sandbox, workers):
     assert len(used) == workers
     assert (threading.current_thread() in dict(used)) == (workers == 1)
     assert "OPIK_GATE_RUN" not in os.environ
+
+
+def test_an_annotation_may_name_what_only_type_checkers_import(shop, module):
+    name = module("def answer(question: str, log: Logger | None = None) -> Reply: return 'right'")
+    result = opik_gate.run(app=f"{name}:answer")
+    assert {item.outcome for item in result.new_items} == {"passed"}
