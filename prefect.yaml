@@ -6,6 +6,17 @@ build:
     script: pwd
 pull: []
 deployments:
+- name: run
+  entrypoint: opik_gate.flows.run.run
+  tags:
+  - opik-gate
+  parameters:
+    policy: '{{ $OPIK_GATE_POLICY }}'
+  work_pool:
+    name: opik-gate
+    job_variables:
+      env:
+        OPIK_GATE_DIR: '{{ here.stdout }}'
 - name: verify
   entrypoint: opik_gate.flows.verify.verify
   tags:
@@ -46,6 +57,10 @@ deployments:
   parameters:
     policy: '{{ $OPIK_GATE_POLICY }}'
     record: true
+    run: false
+    pull: false
+    projects: []
+    all_projects: false
   concurrency_limit:
     limit: 1
     collision_strategy: CANCEL_NEW

@@ -18,7 +18,7 @@ from opik_gate.sandbox.slack import WEBHOOK_PATH
 
 CASES = [verify.small, verify.large, verify.shapes, verify.huge]
 CASES += [commands.usage, commands.capture, commands.history, commands.status]
-CASES += [run.run, commands.nightly]
+CASES += [run.run, run.fleet, commands.nightly]
 CASES += [noisy_judge, noise.confirming, noise.latency]
 
 gc.disable()  # the stand-in holds millions of records, and a collection would stall its replies

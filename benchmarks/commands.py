@@ -77,7 +77,7 @@ def nightly(sandbox: Sandbox, board: Scoreboard) -> None:
             suite = SeededSuite(sandbox, f"suite-{number}", 50, f"project-{number}", trials=3)
             suite.run(), suite.run({0: "F"} if number % 10 == 0 else {})
         pause_for_prefect()
-        timing = once([*GATE, "nightly", "--record", "--format", "json"])
+        timing = once([*GATE, "nightly", "--record", "--all-projects", "--format", "json"])
         statuses = [result["status"] for result in timing.result["results"]]
         assert statuses == ["hold"] * (count // 10) + ["ship"] * (count * 9 // 10), json.dumps(
             statuses

@@ -3,12 +3,13 @@
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 
 from benchmarks.costly_opik import CostlyOpik
-from benchmarks.timing import GATE, Scoreboard, Timing, in_turn, once, set_policy
+from benchmarks.timing import GATE, Scoreboard, Timing, in_turn, once, pause_for_prefect, set_policy
 from opik_gate.sandbox.seed import SeededSuite, evaluators
 
 PROMPTFOO = "promptfoo@0.121.20"
@@ -66,14 +67,28 @@ def run(sandbox: CostlyOpik, board: Scoreboard) -> None:
     sandbox.model_seconds = 0
 
 
-def _stage(sandbox: CostlyOpik, items: int) -> None:
+def fleet(sandbox: CostlyOpik, board: Scoreboard) -> None:
+    _stage(sandbox, 50, suites=[f"suite-{number}" for number in range(20)])
+    set_policy(app="slow_app:answer")
+    command = [*GATE, "nightly", "--run", "--format", "json"]
+    once(command)
+    pause_for_prefect()
+    night = once(command)
+    assert [result["status"] for result in night.result["results"]] == ["ship"] * 20
+    assert night.result["slack"] == "sent"
+    board.add("nightly --run, 20 suites of 50", _shown(night), "within 90 s", night.seconds <= 90)
+    sandbox.model_seconds = 0
+
+
+def _stage(sandbox: CostlyOpik, items: int, suites: Sequence[str] = ("suite",)) -> None:
     sandbox.reset()
     sandbox.model_seconds = CALL_SECONDS
     set_policy()
     Path("slow_app.py").write_text(APPLICATION)
     Path("traced_app.py").write_text(TRACED)
-    asked = (f"The response says right: question {number}" for number in range(items))
-    SeededSuite(sandbox, items=[{"evaluators": evaluators(one)} for one in asked])
+    asked = [f"The response says right: question {number}" for number in range(items)]
+    for name in suites:
+        SeededSuite(sandbox, name, [{"evaluators": evaluators(one)} for one in asked])
 
 
 def _ours(module: str = "slow_app") -> list[str]:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import prefect
-from opik_gate.deployments.catalog import FLOWS, deployments
+from opik_gate.deployments.catalog import FLOWS, Nightly, deployments
 from opik_gate.deployments.doctor import examine
 from opik_gate.deployments.local_server import local_server
 from opik_gate.tasks.connection import check_prefect
+from opik_gate.tasks.secrets import secrets_from_blocks
 from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
@@ -25,20 +26,22 @@ from prefect.settings import (
 from prefect.types.entrypoint import EntrypointType
 
 from opik_gate.errors import Blocked
+from opik_gate.nightly.steps import check_one_project, is_gated
+from opik_gate.opik_api.client import connect
+from opik_gate.opik_api.suites import list_datasets
 from opik_gate.policy.load import load_policy
 from opik_gate.secrets import redact
 
 log = logging.getLogger(__name__)
 
 
-def serve(
-    cron: str, timezone: str, policy: str | None = None, port: int = 4200, record: bool = True
-) -> None:
+def serve(nightly: Nightly, policy: str | None = None, port: int = 4200) -> None:
+    cron, timezone = nightly.cron, nightly.timezone
     # Fix the path now, so that a file that goes missing blocks instead of meaning the defaults.
     path = load_policy(policy).path
     try:
         served = [
-            _deployment(entry) for entry in deployments(cron, timezone, str(path or ""), record)
+            _deployment(entry) for entry in deployments(nightly, str(path or ""), on_a_pool=False)
         ]
     except ValueError:
         raise Blocked(
@@ -58,7 +61,7 @@ def serve(
         # Prefect derives its links from the API's address, password and all, and logs them.
         ui_url = redact(get_current_settings().ui_url or "")
         stack.enter_context(temporary_settings({PREFECT_UI_URL: ui_url}))
-        _refuse_a_broken_set_up(str(path or ""))
+        _refuse_a_broken_set_up(str(path or ""), nightly)
         for deployment in served:
             _delete_replaced(deployment)
         log.info("Policy: %s", path or "the defaults")
@@ -68,13 +71,20 @@ def serve(
         prefect.serve(*served, pause_on_shutdown=False, print_starting_message=False)
 
 
-def _refuse_a_broken_set_up(policy: str) -> None:
-    essential, others = examine(policy, post=False, call_judge=False)
+def _refuse_a_broken_set_up(policy: str, nightly: Nightly) -> None:
+    essential, others = examine(policy, nightly.projects, post=False, call_judge=False)
     for one in essential + others:
         if one.state != "ok":
             log.warning("%s: %s %s", one.name, one.found, one.remedy)
     if faults := [one for one in essential if one.state == "fault"]:
         raise Blocked(f"{faults[0].name}: {faults[0].found}", faults[0].remedy or "")
+    rules = load_policy(policy).rules
+    if nightly.run and not any(one.app for one in (rules, *rules.suites.values())):
+        raise Blocked("--run has no application to run.", "Set `app` in the policy.")
+    if (nightly.run or nightly.record) and not (nightly.projects or nightly.all_projects):
+        with secrets_from_blocks():
+            suites = list_datasets(connect())
+        check_one_project(one for one in suites if is_gated(one, load_policy(policy)))
 
 
 def _stop_too(server_log: Path) -> None:

@@ -66,7 +66,11 @@ def verify_target(target: Target, record: bool) -> Result:
     runs = tasks.wait_out_lag(target, runs)
     table = tasks.read_items(target, runs)
     result = tasks.evaluate_criteria(target, table)
+    return recorded(target, result) if record else result
+
+
+def recorded(target: Target, result: Result) -> Result:
     try:
-        return tasks.record(target, result) if record else result
+        return tasks.record(target, result)
     except Exception as error:
         return not_recorded(result, error)

@@ -24,6 +24,11 @@ MARK = "OPIK_GATE_RUN"  # set to 1 in its environment
 _STUCK_SECONDS = 0.2
 
 
+def working_directory() -> Path:
+    # A worker starts each run in an empty directory; prefect.yaml passes on where it was deployed.
+    return Path(os.environ.get("OPIK_GATE_DIR", "")).absolute()
+
+
 @contextmanager
 def marked() -> Iterator[None]:
     before, os.environ[MARK] = os.environ.get(MARK), "1"

@@ -6,7 +6,8 @@ from tempfile import TemporaryFile
 
 import httpx
 from prefect import get_client
-from prefect.context import SettingsContext, get_settings_context
+from prefect.client.schemas.objects import FlowRun
+from prefect.context import FlowRunContext, SettingsContext, get_settings_context
 from prefect.settings import get_current_settings
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_random_exponential
 
@@ -22,8 +23,10 @@ def check_prefect() -> str:
     settings = get_current_settings()
     if url := settings.api.url:
         with _without_prefects_retries():
-            if error := get_client(sync_client=True).api_healthcheck():
-                raise unreachable(error)
+            try:  # not the health route, which needs no login
+                get_client(sync_client=True).read_flows(limit=1)
+            except (httpx.HTTPError, ValueError) as error:
+                raise unreachable(error) from None
         return redact(url)
     try:
         settings.home.mkdir(parents=True, exist_ok=True)
@@ -62,6 +65,15 @@ def ask_prefect[T](request: Callable[[], T]) -> T:
         if _may_pass(error):
             _given_up_until[url] = time.monotonic() + _SECONDS_WHILE_BUSY
         raise unreachable(error) from None
+
+
+def this_flow_run() -> FlowRun | None:
+    context = FlowRunContext.get()
+    return context.flow_run if context else None
+
+
+def on_a_pool() -> bool:
+    return bool((run := this_flow_run()) and run.work_pool_name)
 
 
 def given_up_on() -> bool:

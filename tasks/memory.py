@@ -1,5 +1,7 @@
 """The nightly's memory: one small Prefect variable per suite."""
 
+from functools import partial
+from itertools import count
 from typing import Any
 
 import httpx
@@ -12,9 +14,11 @@ from prefect.variables import Variable
 from opik_gate.errors import Blocked
 from opik_gate.slack.memory import Memory, open_memory
 
+_PREFIX, _PAGE = "opik-gate-", 200
+
 
 def variable_name(suite_id: str) -> str:
-    return f"opik-gate-{suite_id}"
+    return _PREFIX + suite_id
 
 
 def recall(suite_id: str) -> Memory:
@@ -28,6 +32,25 @@ def recall(suite_id: str) -> Memory:
             f"release ({error}).",
             "Upgrade opik-gate, or delete that variable.",
         ) from None
+
+
+def covered_by(nightly: str) -> dict[str, str]:
+    """The names of the suites that this nightly has covered, by their ids."""
+    ours, names = {"variables": {"name": {"like_": _PREFIX}}, "limit": _PAGE}, {}
+    with get_client(sync_client=True) as client:
+        for offset in count(0, _PAGE):
+            ask = partial(
+                client.request, "POST", "/variables/filter", json=ours | {"offset": offset}
+            )
+            page = ask_prefect(ask).json()
+            for one in page:
+                if isinstance(memory := one["value"], dict) and nightly in memory.get(
+                    "covered_by", ()
+                ):
+                    names[one["name"].removeprefix(_PREFIX)] = memory["name"]
+            if len(page) < _PAGE:
+                break
+    return names
 
 
 def remember(suite_id: str, memory: Memory, unless: Memory | None = None) -> None:

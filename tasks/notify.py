@@ -37,7 +37,7 @@ def notify_night(
     return replace(night, slack="sent"), []
 
 
-def notify_verdict(result: Result) -> Result:
+def notify_verdict[R: Result](result: R) -> R:
     try:
         _post(Slack(), details(result))
     except Blocked as error:

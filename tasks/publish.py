@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
 
@@ -54,6 +55,8 @@ def publish_report(outline: Outline, card: str | None = None) -> bool:
     False if Prefect did not take it.
     """
     text, description = markdown(_for_a_form(outline)), f"{outline.badge}: {escape(outline.title)}"
+    if card:  # the date that Prefect shows on it is that of its first version
+        description += f" (as of {datetime.now(UTC):%Y-%m-%d %H:%M} UTC)"
     try:
         ask_prefect(lambda: create_markdown_artifact(text, card, description))
     except Blocked as error:  # the result stands, and Slack must still hear it
@@ -62,10 +65,20 @@ def publish_report(outline: Outline, card: str | None = None) -> bool:
     return True
 
 
+def card_key(kind: str, name: str) -> str:
+    slug = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:60]
+    return f"{kind}-{slug}-{sha256(name.encode()).hexdigest()[:8]}"
+
+
+def publish_no_verdict(suite: str, status: str, why: str) -> None:
+    """Or the suite's card would go on showing its last verdict."""
+    outline = Outline(status=status, title=one_line(suite, 80), facts=[one_line(why, 300)])
+    publish_report(outline, card_key("verdict", suite))
+
+
 def publish_verdict(result: Result, as_present_state: bool) -> None:
     name = result.suite.name if result.suite else "unknown"
-    slug = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:60]
-    key = f"verdict-{slug}-{sha256(name.encode()).hexdigest()[:8]}"
+    key = card_key("verdict", name)
     publish_report(verdict.outline(result), key if as_present_state else None)
     emit_event(
         event=f"opik-gate.verdict.{result.status}",

@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from opik_gate.tasks.connection import ask_prefect
+from opik_gate.tasks.connection import ask_prefect, this_flow_run
 from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
 from opik_gate.errors import Blocked
@@ -44,7 +43,7 @@ def one_at_a_time() -> Iterator[None]:
 
 def overtaken() -> bool:
     """Whether this is a late scheduled run, and another has done its work since it was due."""
-    run = (context := FlowRunContext.get()) and context.flow_run
+    run = this_flow_run()
     if not (run and run.auto_scheduled):
         return False
     since_due = FlowRunFilter.model_validate(

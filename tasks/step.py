@@ -15,6 +15,7 @@ from prefect.logging.handlers import APILogHandler
 from opik_gate.errors import Blocked, as_blocked, worth_retrying
 from opik_gate.secrets import redact
 
+RETRIES = 3
 _FIRST_DELAY = float(os.environ.get("OPIK_GATE_RETRY_SECONDS") or 3)
 _progress = logging.getLogger("opik_gate")
 _progress.setLevel(logging.INFO)
@@ -49,7 +50,7 @@ def step[**P, R](work: Callable[P, R], name: str = "", run_name: str | None = No
         guarded,
         name=name or work.__name__.replace("_", " "),
         task_run_name=run_name,
-        retries=3,
+        retries=RETRIES,
         retry_delay_seconds=[_FIRST_DELAY, _FIRST_DELAY * 3, _FIRST_DELAY * 9],
         retry_condition_fn=_passing_fault,
         # A cached or persisted read would be a stale one.

@@ -1,8 +1,8 @@
-"""The tasks of verify, which the nightly runs for each suite."""
+"""The tasks of verify."""
 
+from opik_gate.tasks.connection import ask_prefect, on_a_pool, this_flow_run
 from opik_gate.tasks.step import step, suite_step
 from prefect import get_client
-from prefect.context import FlowRunContext
 
 from opik_gate.policy import load
 from opik_gate.verifying import steps, target
@@ -10,13 +10,29 @@ from opik_gate.verifying import steps, target
 
 @step
 def load_policy(path: str, gives_a_verdict: bool = True) -> load.LoadedPolicy:
-    run = (context := FlowRunContext.get()) and context.flow_run
-    if run and run.deployment_id and not path.strip():
-        # A blank field in the form replaces the deployment's value, and must not mean the defaults.
-        with get_client(sync_client=True) as client:
-            path = client.read_deployment(run.deployment_id).parameters.get("policy") or ""
-    on_a_worker = bool(run and run.work_pool_name)
-    return load.load_policy(path, file_required=on_a_worker and gives_a_verdict)
+    # A blank field in the form replaces the deployment's value, and must not mean the defaults.
+    path = path.strip() or _deployments_policy() or ""
+    return load.load_policy(path, file_required=on_a_pool() and gives_a_verdict)
+
+
+def is_another_policy(path: str) -> bool:
+    """Whether a person named another file than the one that would be used otherwise."""
+    if not path.strip() or ((run := this_flow_run()) and run.auto_scheduled):
+        return False
+    deployed = _deployments_policy()
+    named, usual = (load.find_policy(one) for one in (path, deployed))
+    if named and usual:
+        return named.resolve() != usual.resolve()
+    return deployed is not None
+
+
+def _deployments_policy() -> str | None:
+    """None outside a deployment."""
+    if not ((run := this_flow_run()) and (deployment_id := run.deployment_id)):
+        return None
+    with get_client(sync_client=True) as client:
+        deployment = ask_prefect(lambda: client.read_deployment(deployment_id))
+    return str(deployment.parameters.get("policy") or "")
 
 
 find_target = step(target.find_target, "find suite")

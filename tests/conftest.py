@@ -145,9 +145,12 @@ def prefect(prefect_server, monkeypatch):
     from prefect import get_client
     from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
 
+    from tests.helpers import forget_suites
+
     monkeypatch.setenv("PREFECT_API_URL", prefect_server.api_url)
     addresses = {PREFECT_API_URL: prefect_server.api_url, PREFECT_UI_URL: prefect_server.url}
     with temporary_settings(addresses), get_client(sync_client=True) as client:
+        forget_suites(client)
         yield client
 
 

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import opik_gate
 from opik_gate.cli.app import app
+from opik_gate.sandbox.seed import SeededSuite, evaluators
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -155,3 +156,53 @@ def background(program, *args, log="process.log", **options):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+SHOP = """
+import os, time
+from pathlib import Path
+
+import opik
+from opik import opik_context
+
+with Path("imports.log").open("a") as log:
+    print(os.getpid(), file=log)
+
+
+@opik.track(type="llm", project_name="support-bot")
+def answer(question):
+    model = Path("model.log").read_text() if Path("model.log").exists() else "big"
+    opik_context.update_current_span(model=model, provider="openai", total_cost=0.001)
+    if question == "hang":
+        Path("hanging.log").write_text(str(os.getpid()))
+        time.sleep(600)
+    return "right" if model == "big" else "wrong"
+"""
+
+
+def checkout_of_the_shop(**policy):
+    """A repository whose application is right for as long as model.log says `big`, or is absent."""
+    Path("shop.py").write_text(SHOP)
+    Path(".gitignore").write_text("*.log\n__pycache__\n")
+    write_policy(
+        **{"app": "shop:answer", "min_items": 1, "latency_p90_max_increase": "off"} | policy
+    )
+    git("init", "-qb", "main"), git("add", "."), git("commit", "-qm", "first")
+
+
+def suite_asking(sandbox, name, *questions, **options):
+    check = evaluators('The response contains "right"')
+    items = [{"data": {"input": one}, "evaluators": check} for one in questions or ["refund?"]]
+    return SeededSuite(sandbox, name, items, **options)
+
+
+def is_alive(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+def forget_suites(prefect):
+    """Or a nightly would announce as deleted those of the sandbox before it was reset."""
+    for variable in prefect.read_variables():
+        prefect.delete_variable_by_name(variable.name)

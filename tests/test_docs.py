@@ -105,5 +105,7 @@ def test_the_ci_recipe_gives_a_verdict_on_a_self_hosted_opik_when_the_applicatio
     assert "vars.OPIK_URL_OVERRIDE" in job["env"]["OPIK_URL_OVERRIDE"]
     env = {"OPIK_API_KEY": "", "OPIK_WORKSPACE": "default", "GITHUB_STEP_SUMMARY": "summary.md"}
     env["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
-    step = subprocess.run(job["steps"][-1]["run"], shell=True, env=os.environ | env)
+    env["RUNNER_TEMP"], gate = ".", job["steps"][-2]
+    assert gate["shell"] == "bash"
+    step = subprocess.run(["bash", "-eo", "pipefail", "-c", gate["run"]], env=os.environ | env)
     assert (step.returncode, "HOLD" in Path("summary.md").read_text()) == (1, True)

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 
+from opik_gate.reports.json_text import as_data
 from opik_gate.sandbox.seed import SeededSuite, evaluators, production_trace
 from opik_gate.sandbox.slack import as_read
 from opik_gate.sandbox.web import Reply, json_reply, refuse
-from tests.helpers import SUITE, background, cli, stored, write_policy
+from tests.helpers import SUITE, background, cli, forget_suites, stored, write_policy
 
 TIMEOUT = 0.5
 
@@ -114,7 +115,7 @@ def nightly_job(sandbox):
 def run_job(sandbox):
     items = [{"data": {"input": q}, "evaluators": evaluators("Says right")} for q in ("a", "b")]
     suite = SeededSuite(sandbox, items=items)
-    write_policy(min_items=1, latency_p90_max_increase="off")
+    write_policy(app="bot:answer", min_items=1, latency_p90_max_increase="off")
     suite.run(judge_model="gpt-5-nano")
 
     def check(result):
@@ -122,7 +123,26 @@ def run_job(sandbox):
         assert len(sandbox.store.experiments) <= 2
 
     Path("bot.py").write_text("answer = lambda question: {'a': 'right', 'b': 'wrong'}[question]")
-    return ["run", "--app", "bot:answer"], check
+    return ["run"], check
+
+
+def run_flow_job(sandbox):
+    from opik_gate.flows.run import run
+    from opik_gate.tasks.publish import result_of
+
+    _, check = run_job(sandbox)
+    return lambda: as_data(result_of(run(return_state=True))), check
+
+
+def nightly_run_job(sandbox):
+    _, check_one = run_job(sandbox)
+
+    def check(night):
+        assert night["status"] in ("hold", "blocked")
+        for result in night["results"]:
+            check_one(result)
+
+    return ["nightly", "--run"], check
 
 
 def capture_many_job(sandbox):
@@ -175,7 +195,9 @@ def kind(request):
 
 
 JOBS = [verify_job, accept_job, capture_job, capture_many_job, nightly_job, run_job]
-JOBS += [status_job, waive_job, doctor_job]
+JOBS += [status_job, waive_job, doctor_job, run_flow_job, nightly_run_job]
+THROUGH_PREFECT = (nightly_job, run_flow_job, nightly_run_job)
+SAMPLE = {nightly_job: 2, run_job: 2, run_flow_job: 1, nightly_run_job: 1}
 
 
 @pytest.mark.parametrize("lasting", [False, True], ids=["once", "lasting"])
@@ -183,8 +205,7 @@ JOBS += [status_job, waive_job, doctor_job]
 def test_a_fault_never_changes_the_result(
     job, lasting, sandbox, webhook, monkeypatch, all_faults, request
 ):
-    if job is nightly_job:
-        request.getfixturevalue("prefect")
+    prefect = request.getfixturevalue("prefect") if job in THROUGH_PREFECT else None
     monkeypatch.setattr("opik_gate.opik_api.client.RATE_LIMIT_PATIENCE_SECONDS", 1)
     monkeypatch.setattr("opik_gate.opik_api.client.OUTAGE_PATIENCE_SECONDS", 0)
     monkeypatch.setattr("opik_gate.opik_api.rows.TRIALS_PER_PAGE", 80)
@@ -192,10 +213,12 @@ def test_a_fault_never_changes_the_result(
 
     def play(fault):
         sandbox.reset()
+        if prefect:
+            forget_suites(prefect)
         args, check = job(sandbox)
         sandbox.requests.clear()
         sandbox.fault = fault
-        result = json.loads(cli(*args, "--format", "json").stdout)
+        result = args() if callable(args) else json.loads(cli(*args, "--format", "json").stdout)
         check(result)
         assert "Unexpected" not in json.dumps(result)
         return result["status"]
@@ -212,7 +235,7 @@ def test_a_fault_never_changes_the_result(
     ]
     if not all_faults:
         quick = [case for case in cases if not (lasting and case[2] == "timeout")]
-        cases = random.Random(lasting).sample(quick, 2 if job in (nightly_job, run_job) else 6)
+        cases = random.Random(lasting).sample(quick, SAMPLE.get(job, 6))
     for target, nth, name in cases:
         seen, hits = [], []
 

@@ -82,5 +82,5 @@ def test_the_wheel_works_on_the_lowest_versions_beside_a_users_own_modules(
         ui = until(
             lambda: re.search(r"Prefect UI: (\S+)/deployments", Path("process.log").read_text())
         )[1]
-        assert until(lambda: len(httpx.post(f"{ui}/api/deployments/filter").json()) == 4)
+        assert until(lambda: len(httpx.post(f"{ui}/api/deployments/filter").json()) == 5)
     assert re.search("hold · NEW.*ship · recovered", Path("process.log").read_text(), re.S)

@@ -11,6 +11,7 @@ def outline(result: Acceptance) -> Outline:
     verb = "Forgiven" if accepted else "It would forgive"
     unsafe = [_failure(one) for one in result.forgives if one.safety]  # never cut short
     others = [one for one in result.forgives if not one.safety]
+    rises = [one for one in result.changes if round(one.after / one.before - 1, 3) > 0]
     return Outline(
         status=result.status,
         title=title if accepted else "nothing accepted",
@@ -23,7 +24,7 @@ def outline(result: Acceptance) -> Outline:
             *([Section(f"{verb}: failing safety items", unsafe, len(unsafe))] if unsafe else []),
             *sections(
                 (f"{verb}: failing items", others, _failure),
-                (f"{verb}: latency and cost", result.changes, _change),
+                (f"{verb}: latency and cost", rises, _change),
             ),
         ],
         notes=result.notes,

@@ -1,6 +1,6 @@
 """verify and init. They call the plain steps, so a CI job pays for no Prefect."""
 
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 from typer import Argument, BadParameter
 
@@ -55,7 +55,7 @@ def verify(
     finish_verdict(result, format)
 
 
-def finish_verdict(result: Result, format: VerdictFormat) -> None:
+def finish_verdict(result: Result, format: VerdictFormat) -> NoReturn:
     from opik_gate.reports.markdown import markdown_for_github
     from opik_gate.verifying.junit import junit
     from opik_gate.verifying.report import outline

@@ -32,6 +32,11 @@ Suite = Annotated[str, Argument(metavar="SUITE", help="The test suite's name, id
 Policy = Annotated[str, text("The policy file. Default: the repository's.", "PATH")]
 Project = Annotated[str, text("The Opik project.", "NAME")]
 Projects = Annotated[list[str], text("Only this project's suites.", "NAME", "--project")]
+AllProjects = Annotated[
+    bool, Option("--all-projects", help="Run or record the suites of every project.")
+]
+Run = Annotated[bool, Option("--run", help="The nightly first runs each suite that has an app.")]
+Pull = Annotated[bool, Option("--pull", help="The nightly first fast-forwards the checkout.")]
 Suites = Annotated[list[str], text("Only this suite.", "NAME", "--suite")]
 Record = Annotated[bool, Option("--record", help="Write the verdict onto the candidate in Opik.")]
 Wait = Annotated[

@@ -3,16 +3,19 @@
 import os
 from typing import Annotated, cast
 
-from typer import Option
+from typer import BadParameter, Option
 
 from opik_gate.cli.options import (
     DEFAULT_CRON,
+    AllProjects,
     Cron,
     Format,
     NoRecord,
     Policy,
     Projects,
+    Pull,
     Record,
+    Run,
     Suites,
     Timezone,
     Wait,
@@ -36,14 +39,17 @@ _QUIET = {
 
 
 def nightly(
+    run: Run = False,
+    pull: Pull = False,
     projects: Projects = [],
+    all_projects: AllProjects = False,
     suites: Suites = [],
     policy: Policy = "",
     record: Record = False,
     wait: Wait = 180,
     format: Format = Format.text,
 ) -> None:
-    """Verify every suite now, and tell Slack."""
+    """Give every suite its verdict now, and tell Slack."""
     os.environ.update(_PREFECT_DEFAULTS | _QUIET | dict(os.environ))
     import httpx
 
@@ -63,7 +69,8 @@ def nightly(
     usual = when_prefect_has_gone.set(leave)
     try:
         check_prefect()
-        night = result_of(flow(projects, suites, policy, record, wait, return_state=True))
+        options = projects, suites, policy, record or run, wait, run, pull, all_projects
+        night = result_of(flow(*options, return_state=True))
     except httpx.HTTPError as error:
         night = could_not_run(unreachable(error))
     except Exception as error:
@@ -74,6 +81,7 @@ def nightly(
 
 def doctor(
     post: Annotated[bool, Option("--post", help="Post a test message to Slack.")] = False,
+    projects: Projects = [],
     policy: Policy = "",
     format: Format = Format.text,
 ) -> None:
@@ -83,11 +91,15 @@ def doctor(
     from opik_gate.doctor.result import checkup, outline
 
     with or_blocked(format):
-        essential, others = examine(policy, post, call_judge=True)
+        essential, others = examine(policy, projects, post, call_judge=True)
         finish(checkup(essential + others), outline, format)
 
 
 def serve(
+    run: Run = False,
+    pull: Pull = False,
+    projects: Projects = [],
+    all_projects: AllProjects = False,
     cron: Cron = DEFAULT_CRON,
     timezone: Timezone = "UTC",
     policy: Policy = "",
@@ -97,22 +109,48 @@ def serve(
     """Serve the deployments. Starts a local Prefect server if none is configured."""
     os.environ.update(_PREFECT_DEFAULTS | dict(os.environ))
     from opik_gate.deployments import serve as serving
+    from opik_gate.deployments.catalog import Nightly
 
+    scheduled = Nightly(
+        cron=cron,
+        timezone=timezone,
+        record=not no_record,
+        run=run,
+        pull=pull,
+        projects=projects,
+        all_projects=all_projects,
+    )
     with or_blocked(), terminated_as_interrupted():
-        serving.serve(cron, timezone, policy, port, record=not no_record)
+        serving.serve(scheduled, policy, port)
 
 
 def prefect_yaml(
+    run: Run = False,
+    pull: Pull = False,
+    projects: Projects = [],
+    all_projects: AllProjects = False,
     cron: Cron = DEFAULT_CRON,
     timezone: Timezone = "UTC",
     no_record: NoRecord = False,
-    git: Annotated[str, text("The repository that workers clone for the policy.", "URL")] = "",
+    git: Annotated[str, text("The repository that workers clone for each run.", "URL")] = "",
     branch: Annotated[str, Option(metavar="NAME", help="Its branch.")] = "main",
 ) -> None:
     """Print a prefect.yaml for running on a work pool."""
     from opik_gate.deployments import catalog
+    from opik_gate.deployments.catalog import Nightly
 
-    write(catalog.prefect_yaml(cron, timezone, not no_record, git, branch))
+    if pull and git:
+        raise BadParameter("--git clones afresh for each run", param_hint="--pull")
+    scheduled = Nightly(
+        cron=cron,
+        timezone=timezone,
+        record=not no_record,
+        run=run,
+        pull=pull,
+        projects=projects,
+        all_projects=all_projects,
+    )
+    write(catalog.prefect_yaml(scheduled, git, branch))
 
 
 def demo(

@@ -56,6 +56,9 @@ def or_blocked(format: str = "text") -> Iterator[None]:
         from opik_gate.verifying.report import outline
         from opik_gate.verifying.result import blocked
 
-        # Standard output is most likely a file, where nobody would look for the error.
+        if format == "html":  # the page must say so, and so must the terminal
+            from opik_gate.reports.html import render
+
+            write(render("reports/blocked.html", outline=outline(blocked(error))))
         with redirect_stdout(sys.stderr if format == "html" else sys.stdout):
             finish(blocked(error), outline, format)

@@ -5,6 +5,7 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from opik_gate.deployments.catalog import Nightly
 from opik_gate.deployments.local_server import local_server
 from opik_gate.policy.init import policy_text
 from opik_gate.policy.load import FILE_NAME
@@ -32,4 +33,4 @@ def run_demo(keep_serving: bool, cron: str, prefect_settings: dict[str, str]) ->
             story.play(sandbox, policy, prefect.wait)
             if keep_serving:
                 story.invite(prefect.url)
-                serve(cron, "UTC")
+                serve(Nightly(cron=cron))

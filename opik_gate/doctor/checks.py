@@ -1,5 +1,6 @@
 """The checks that need no Prefect. None writes anything, unless a Slack post is asked for."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -16,7 +17,7 @@ from opik_gate.opik_api.server import FIRST_WITH_WRITE_LOCK, server_version
 from opik_gate.policy.load import LoadedPolicy, load_policy
 from opik_gate.policy.model import PolicyDocument
 from opik_gate.slack.blocks import Message, Piece
-from opik_gate.slack.delivery import Slack
+from opik_gate.slack.delivery import Busy, Slack
 from opik_gate.verifying.steps import resolve_runs
 from opik_gate.verifying.target import Target
 from opik_gate.wording import counted
@@ -33,12 +34,15 @@ def essentials(policy_path: str, post: bool) -> list[Check]:
     ]
 
 
-def suites(policy_path: str) -> list[Check]:
+def suites(policy_path: str, projects: Sequence[str]) -> list[Check]:
     policy = load_policy(policy_path)
     try:
-        targets = [one.target for one in find_suites([], [], policy, wait=0)]
+        found = find_suites(projects, [], policy, wait=0)
+        if missing := next((one.missing for one in found if one.missing), None):
+            raise missing
     except Blocked as error:
         return [Check("Suites", "fault", error.reason, error.next_step)]
+    targets = [one.target for one in found]
     return [
         check("Waivers", lambda: _waivers(policy.rules, targets[0])),
         *in_parallel(lambda t: check(t.suite.name, lambda: _runs(t)), targets, SUITES_AT_ONCE),
@@ -87,7 +91,10 @@ def _slack(post: bool) -> str:
     if post:
         slack.post(Message(_TEST_POST, [[Piece(_TEST_POST)]]))
         return "It took a test message."
-    slack.check()
+    try:
+        slack.check()
+    except Busy as error:
+        raise Caution(error.reason, "Check it again later, with `opik-gate doctor`.") from None
     return f"It knows the {'token' if slack.threads else 'webhook'}. --post sends a test message."
 
 

@@ -30,6 +30,7 @@ PROVIDER_KEYS = {
     r"groq/": ("GROQ_API_KEY",),
     r"openrouter/": ("OPENROUTER_API_KEY",),
 }
+JUDGE_KEYS = [key for keys in PROVIDER_KEYS.values() for key in keys]
 # LiteLLM and OpenAI's client are slow to import, and these need none of their translating.
 _OPENAIS_OWN = re.compile(r"(openai/)?(?!.*-(pro|codex|chat))(gpt-4o|gpt-4\.1|gpt-5|o[34])[\w.-]*")
 _EFFORT = {"reasoning_effort": judge_config.DEFAULT_REASONING_EFFORT}
@@ -79,13 +80,16 @@ class Model:
         return None if has_key else self.key_names[0]
 
     def retired_snapshot(self) -> str | None:
-        """This model, or a dated form of it, if LiteLLM lists that as retired."""
+        """This model if LiteLLM lists it as retired, or its newest dated form if all are."""
         today, name = f"{datetime.now(UTC):%Y-%m-%d}", self.name.removeprefix("openai/")
-        for known, facts in _litellm().model_cost.items():
-            dated = re.fullmatch(rf"{re.escape(name)}(-[\d-]{{8,10}})?", known)
-            if dated and facts.get("deprecation_date", "never") <= today:
-                return str(known)
-        return None
+        retired = {
+            known: facts.get("deprecation_date", "never") <= today
+            for known, facts in _litellm().model_cost.items()
+            if re.fullmatch(rf"{re.escape(name)}(-[\d-]{{8,10}})?", known)
+        }
+        if retired.pop(name, False):
+            return name
+        return max(retired) if retired and all(retired.values()) else None
 
     def ask[T](
         self, system: str, user: str, schema: dict[str, Any], read: Callable[[str], T], spent: Spent

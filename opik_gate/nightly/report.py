@@ -6,21 +6,23 @@ from datetime import UTC, datetime
 
 from opik_gate.nightly.result import ListedSuite, Night, NightResult
 from opik_gate.reports.outline import Entry, Line, Outline, Section, one_line
-from opik_gate.verifying.report import difference_in_words, next_step_and_link
+from opik_gate.verifying.differences import difference_in_words
+from opik_gate.verifying.report import next_step_and_link
 from opik_gate.verifying.result import WORST_FIRST, Result
-from opik_gate.verifying.summary import failing, suite_name, why
+from opik_gate.verifying.summary import failing, suite_name, what_broke_it, why
 from opik_gate.wording import counted
 
 _SLACK = {
     "sent": "Sent to Slack.",
     "failed": "Slack was not told; the next nightly announces what was missed.",
     "not_configured": "Slack is not set up: set SLACK_WEBHOOK_URL to get this there.",
+    "not_sent": "This only tried another policy: nothing was run, recorded or posted.",
 }
 
 
 def counts(results: Sequence[Result], listed: Sequence[ListedSuite]) -> str:
-    tally = Counter(result.status for result in results)
-    parts = [f"{tally[s]} {s.replace('_', ' ')}" for s in WORST_FIRST if tally[s]]
+    tally = Counter[str](result.status for result in results)
+    parts = [f"{tally[s]} {s.replace('_', ' ')}" for s in (*WORST_FIRST, "done") if tally[s]]
     if listed:
         parts.append(f"{len(listed)} listed")
     return ", ".join(parts) or "blocked, the gate could not run"
@@ -29,6 +31,7 @@ def counts(results: Sequence[Result], listed: Sequence[ListedSuite]) -> str:
 def digest_line(result: NightResult) -> str:
     """Everything about a suite's night but its name."""
     parts = [result.status.replace("_", " "), *_what_changed(result), one_line(why(result), 140)]
+    parts.append(one_line(what_broke_it(result), 140))
     if result.counts and result.counts.failing:
         parts.append(failing(result.counts))
     if result.fixes:
@@ -64,7 +67,8 @@ def _line(result: Result) -> Line:
     since = f"{result.since:%Y-%m-%d}" if result.since else ""
     items = failing(result.counts) if result.counts else ""
     cells = [result.status, suite_name(result), since, items]
-    return Line(cells, one_line(why(result), 300), result.compare_url)
+    note = " · ".join(filter(None, [one_line(why(result), 300), what_broke_it(result)]))
+    return Line(cells, note, result.compare_url)
 
 
 def _next_step(result: Result) -> Entry:
@@ -85,7 +89,7 @@ def _what_changed(result: NightResult) -> list[str]:
     if not result.new_run and result.candidate:
         hours = int((datetime.now(UTC) - result.candidate.created_at).total_seconds() // 3600)
         age = counted(hours, "hour") if hours < 48 else counted(hours // 24, "day")
-        changes.append(f"no new run (the last is {age} old)")
+        changes.append(f"no new run (the last is {age if hours > 0 else 'under an hour'} old)")
     if result.first_night:
         changes.append("first night")
     if result.missed:

@@ -8,7 +8,7 @@ from opik_gate.errors import as_blocked
 from opik_gate.verifying.result import WORST_FIRST, Result, Status
 
 Change = Literal["new", "recovered", "no_new_run", "unchanged"]
-Delivery = Literal["sent", "not_configured", "failed"]
+Delivery = Literal["sent", "not_configured", "failed", "not_sent"]
 
 
 class NightResult(Result, kw_only=True):
@@ -20,7 +20,7 @@ class NightResult(Result, kw_only=True):
 
 
 class ListedSuite(Struct):
-    """It has no pair of runs to verify."""
+    """It has no verdict: it lacks a pair of runs, or it was deleted."""
 
     suite: str
     why: str

@@ -14,7 +14,8 @@ from opik_gate.nightly.steps import SUITES_AT_ONCE, NightlySuite, find_suites
 from opik_gate.policy.load import LoadedPolicy
 from opik_gate.reports.html import render
 from opik_gate.reports.outline import Outline
-from opik_gate.verifying.report import difference_in_words, next_step_and_link
+from opik_gate.verifying.differences import difference_in_words
+from opik_gate.verifying.report import next_step_and_link
 from opik_gate.verifying.result import WORST_FIRST, Result, Status
 from opik_gate.verifying.steps import no_verdict, verify_target
 

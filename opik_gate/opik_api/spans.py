@@ -29,6 +29,7 @@ JUDGE_ROOT = "metrics_calculation"
 JUDGE_ROOTS = frozenset({JUDGE_ROOT, "task_span_metrics_calculation"})
 _EXCLUDE = ["input", "output", "metadata", "tags", "usage", "provider", "source"]
 _EXCLUDE += ["feedback_scores", "comments", "created_at", "created_by", "last_updated_by"]
+_TYPESCRIPTS_ROOT = "llm_task"
 _UNNAMED = "an unnamed model"
 # One span of each trial, and it says nothing.
 _NO_VALIDATION = {"field": "name", "operator": "!=", "value": "llm_judge_arg_validation"}
@@ -183,6 +184,8 @@ def _add_up(spans: list[wire.Span], trial: Trial) -> TraceSpans:
         elif cost:
             trace.cost += cost
             trace.priced += (span.model or _UNNAMED,)
+        elif root and root.name == _TYPESCRIPTS_ROOT and not span.model:
+            continue  # its `track` gives every function the type `llm`
         elif not failed:  # a call that was refused is not charged for
             trace.unpriced += (span.model or _UNNAMED,)
     # Opik's own total for the trace tells whether any priced span is missing.

@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from opik_gate.errors import Blocked, nearest
 from opik_gate.policy.model import Bounds, PolicyDocument, Tool, Waiver
 from opik_gate.policy.yaml_text import KeyPath, YamlError, read_yaml
+from opik_gate.users_code import working_directory
 
 FILE_NAME = "opik-release-policy.yaml"
 MAX_BYTES = 1_000_000
@@ -48,8 +49,8 @@ def load_policy(
 
 def find_policy(named: str | os.PathLike[str] | None = None) -> Path | None:
     if named := os.fspath(named or "").strip() or os.environ.get("OPIK_GATE_POLICY", "").strip():
-        return _working_directory() / os.path.expanduser(named)
-    start, root = _working_directory(), project_root()
+        return working_directory() / os.path.expanduser(named)
+    start, root = working_directory(), project_root()
     nearest_first = [one for one in (start, *start.parents) if one.is_relative_to(root)]
     places = (
         (folder / FILE_NAME).with_suffix(suffix)
@@ -62,13 +63,8 @@ def find_policy(named: str | os.PathLike[str] | None = None) -> Path | None:
 
 
 def project_root() -> Path:
-    start = _working_directory()
+    start = working_directory()
     return next((folder for folder in (start, *start.parents) if (folder / ".git").exists()), start)
-
-
-def _working_directory() -> Path:
-    # A worker starts each run in an empty directory; prefect.yaml passes on where it was deployed.
-    return Path(os.environ.get("OPIK_GATE_DIR", "")).absolute()
 
 
 def parse_policy(text: bytes, name: str) -> PolicyDocument:

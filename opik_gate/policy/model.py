@@ -163,6 +163,9 @@ class Policy(_Strict):
     app_timeout_seconds: Annotated[Amount, Field(gt=0)] = Field(
         default=300.0, description="A call that takes longer is a crash"
     )
+    run_timeout_minutes: Annotated[Amount, Field(gt=0, le=10_000)] = Field(
+        default=60.0, description="A run that the nightly or a flow makes is stopped after this"
+    )
     app_workers: Annotated[Count, Field(ge=1, le=256)] = Field(
         default=16, description="How many calls opik-gate run makes at once"
     )

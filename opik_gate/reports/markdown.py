@@ -9,7 +9,7 @@ from opik_gate.reports.outline import Entry, Line, Outline, Section, printable
 
 ICONS = {"ship": "✅", "pass": "✅", "hold": "🛑", "FAIL": "❌", "blocked": "⛔", "skip": "➖"}
 ICONS |= {"needs_review": "👀", "insufficient_evidence": "❔", "info": "💬"}
-_GITHUB_LIMIT = 65_536
+_GITHUB_LIMIT = 65_000  # of 65,536, which leaves room for a marker
 _MARKUP = re.compile(r"[\\`*\[\]<>|!#&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
 # No escape stops GitHub from linking these or notifying people. A code span does, and copies whole.
 _LINKED = re.compile(r"(?<![^\s`|\\])([^\s`|\\]*(?:@\w|#\d|://|www\.)[^\s`|\\]*)", re.IGNORECASE)

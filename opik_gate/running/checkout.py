@@ -5,9 +5,14 @@ import subprocess
 from collections.abc import Iterable, Sequence, Set
 from hashlib import sha256
 from pathlib import Path
+from textwrap import shorten
 
 from opik_gate.decision.runs import DETACHED, MODIFIED, Commit, Origin
+from opik_gate.errors import Outage
+from opik_gate.secrets import redact
+from opik_gate.users_code import working_directory
 
+_PULL_SECONDS = 300
 _OF_A_PULL_REQUEST = ("GITHUB_HEAD_REF", "CI_MERGE_REQUEST_SOURCE_BRANCH_NAME")
 # The commit that the CI service started the job for, and that commit's branch.
 _OF_THE_JOB = {"GITHUB_SHA": "GITHUB_REF_NAME", "CI_COMMIT_SHA": "CI_COMMIT_REF_NAME"}
@@ -46,20 +51,33 @@ def trunk() -> str:
     )
 
 
-def uncommitted_changes(imported: Set[str]) -> dict[str, str]:
+def pull() -> None:
+    """Fast-forward only, so that nothing in the checkout is lost or merged."""
+    try:
+        _run_git("pull", "--ff-only", "--no-rebase", "--quiet", timeout=_PULL_SECONDS)
+    except (OSError, subprocess.SubprocessError) as error:
+        said = os.fsdecode(getattr(error, "stderr", None) or str(error))
+        lines = (line for line in said.splitlines() if not line.startswith("hint:"))
+        raise Outage(  # the remote may well be back for a retry
+            f"The checkout was not updated: {shorten(redact(' '.join(lines)), 300)}",
+            f"Make `git pull --ff-only` work in {working_directory()}.",
+        ) from None
+
+
+def uncommitted_changes(imported: Set[str], in_the_nightly: bool) -> dict[str, str]:
     """A digest. What a run leaves behind must not change it, or a retry would be other code."""
     changes = [_git("diff", "--no-ext-diff", "--binary", "HEAD")]
     untracked = _git("ls-files", "-z", "--others", "--exclude-standard", ":/").split(b"\0")[:-1]
     sources = set(map(os.path.realpath, imported if untracked else ()))
     for name in untracked:
-        if (path := os.path.realpath(os.fsdecode(name))) in sources:
+        if (path := os.path.realpath(working_directory() / os.fsdecode(name))) in sources:
             changes.append(name + sha256(Path(path).read_bytes()).digest())
     if not any(changes):
         return {}
     found = {"git_changes": sha256(b"".join(changes)).hexdigest()[:12]}
-    # What a CI job changes is part of its build, and is the same for everyone.
+    # What a CI job or a deployment changes is part of its build, and is the same for everyone.
     in_ci = _first_set(["CI", "TF_BUILD", *_OF_THE_JOB]).casefold() not in ("", "0", "false")
-    return found if in_ci else found | {MODIFIED: "locally"}
+    return found if in_ci or in_the_nightly else found | {MODIFIED: "locally"}
 
 
 def _branch(commit: str, main_branches: Sequence[str]) -> str:
@@ -97,6 +115,18 @@ def _first_set(names: Iterable[str]) -> str:
 
 def _git(*arguments: str) -> bytes:
     try:
-        return subprocess.run(["git", *arguments], capture_output=True, check=True).stdout
+        return _run_git(*arguments).stdout
     except (OSError, subprocess.CalledProcessError):
         return b""
+
+
+def _run_git(*arguments: str, timeout: float | None = None) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(
+        ["git", *arguments],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=True,
+        cwd=working_directory(),
+        env=os.environ | {"GIT_TERMINAL_PROMPT": "0"},
+        timeout=timeout,
+    )

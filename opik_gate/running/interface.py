@@ -1,13 +1,31 @@
 """What the gate asks of the application, whether that is in this process or in its own."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
+from opik_gate.errors import Blocked
 from opik_gate.judging.answer import Answer, Ruling
 from opik_gate.opik_api import wire
 from opik_gate.running.tools.rules import Rules
+
+
+class TimeLimit(Struct, frozen=True):
+    minutes: float | None = None
+    began: float = field(default_factory=time.monotonic)
+
+    @property
+    def left(self) -> float | None:
+        """In seconds."""
+        return self.minutes and max(0, self.began + 60 * self.minutes - time.monotonic())
+
+    def exceeded(self) -> Blocked:
+        return Blocked(
+            f"The run was stopped after {self.minutes:g} minutes.",
+            "Find what hangs, with `opik-gate run`, or raise run_timeout_minutes.",
+        )
 
 
 class Setup(Struct, frozen=True, kw_only=True):
@@ -19,7 +37,8 @@ class Setup(Struct, frozen=True, kw_only=True):
     withhold: list[str] = []
     project: str
     workers: int
-    timeout: float
+    timeout: float  # of one call
+    limit: TimeLimit = field(default_factory=TimeLimit)  # of the whole run
 
 
 class Attempt(Struct, frozen=True, kw_only=True):

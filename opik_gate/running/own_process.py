@@ -8,7 +8,8 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from itertools import chain, pairwise
 from queue import Empty, Queue
 from threading import Thread
 from typing import Literal, Self
@@ -17,8 +18,8 @@ import msgspec
 from msgspec import Struct
 
 from opik_gate.errors import Blocked
-from opik_gate.running.interface import Attempt, Setup
-from opik_gate.users_code import MARK
+from opik_gate.running.interface import Attempt, Setup, TimeLimit
+from opik_gate.users_code import MARK, working_directory
 
 _EXIT_SECONDS = 10
 _GRACE_SECONDS = 30
@@ -46,24 +47,37 @@ class OwnProcess:
             [sys.executable, "-P", "-m", "opik_gate.running.host"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            cwd=working_directory(),
             env=os.environ | {MARK: "1"},
             start_new_session=True,
         )
         self._lines: Queue[bytes] = Queue(16)
         self._patience: float | None = None
-        Thread(target=self._read, daemon=True).start()
-        Thread(target=self._kill_what_outlives_it, daemon=True).start()
+        self._limit: TimeLimit | None = None
+        self._borrowed: set[str] = set()
+        Thread(target=_read, args=(self._process, self._lines), daemon=True).start()
+        self._watcher = Thread(target=_kill_what_outlives, args=(self._process,), daemon=True)
+        self._watcher.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._kill()
-        self._process.wait()
+        self._process.kill()
+        self._watcher.join()
+        assert self._process.stdin
+        with suppress(BrokenPipeError):
+            self._process.stdin.close()
+        while self._borrowed:  # the next suite's application has settings of its own
+            os.environ.pop(self._borrowed.pop(), None)
 
     def load(self, setup: Setup) -> set[str]:
+        if self._limit:  # a retry, and a module cannot be imported twice
+            self.__exit__()
+            self.__enter__()
+        self._limit = setup.limit
         loaded = self._order(Order(setup), lambda _: None)
         # An application that loads a .env file may well hold the judge's key there too.
-        for name, value in loaded.environment.items():
-            os.environ.setdefault(name, value)
+        self._borrowed = loaded.environment.keys() - os.environ.keys()
+        os.environ.update({name: loaded.environment[name] for name in self._borrowed})
         calls = max(len(item.history or ()) + 1 for item in setup.items)
         calls += max(map(len, setup.own_checks.values()), default=0)
         self._patience = calls * setup.timeout + _GRACE_SECONDS
@@ -92,13 +106,18 @@ class OwnProcess:
             self._process.stdin.flush()
 
     def _next_report(self) -> Report:
-        try:
-            line = self._lines.get(timeout=self._patience)
-        except Empty:
+        assert self._limit
+        waits = [one for one in (self._patience, self._limit.left) if one is not None]
+        line = None
+        with suppress(Empty):
+            line = self._lines.get(timeout=min(waits, default=None))
+        if self._limit.left == 0:
+            raise self._limit.exceeded()
+        if line is None:
             raise Blocked(
                 "The application's process froze, and app_timeout_seconds could not stop it.",
                 "Find the item that does it, with --only.",
-            ) from None
+            )
         if line.endswith(b"\n"):
             return msgspec.json.decode(line, type=Report)
         code = self._process.wait()
@@ -108,20 +127,33 @@ class OwnProcess:
             "See what it printed above. It must not end its own process, as os._exit does.",
         )
 
-    def _read(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as lines:
-            for line in lines:
-                self._lines.put(line)
-        self._lines.put(b"")
 
-    def _kill_what_outlives_it(self) -> None:
-        """A process that it forked would keep the pipe open."""
-        self._process.wait()
-        self._kill()
+def each_in_its_own_process[T, R](
+    work: Callable[[T, OwnProcess], R], things: Sequence[T]
+) -> list[R]:
+    """In turn, since applications share rate limits and files. The next process starts early."""
+    with ExitStack() as stack:
+        started = (stack.enter_context(OwnProcess()) for _ in things)
+        results = []
+        for thing, (process, _) in zip(things, pairwise(chain(started, [None])), strict=True):
+            assert process
+            results.append(work(thing, process))
+            process.__exit__()
+        return results
 
-    def _kill(self) -> None:
-        kill_with_its_children(self._process.pid)
+
+def _read(process: subprocess.Popen[bytes], lines: Queue[bytes]) -> None:
+    assert process.stdout
+    with process.stdout:
+        for line in process.stdout:
+            lines.put(line)
+    lines.put(b"")
+
+
+def _kill_what_outlives(process: subprocess.Popen[bytes]) -> None:
+    """A process that it forked would keep the pipe open."""
+    process.wait()
+    kill_with_its_children(process.pid)
 
 
 def kill_with_its_children(pid: int) -> None:

@@ -32,7 +32,7 @@ from opik_gate.policy.model import Policy
 from opik_gate.running import selection
 from opik_gate.running.checkout import describe_checkout, place_in_git, uncommitted_changes
 from opik_gate.running.confirm import RECENT_RUNS, Expected, lately
-from opik_gate.running.interface import Application, Setup
+from opik_gate.running.interface import Application, Setup, TimeLimit
 from opik_gate.running.request import RunRequest
 from opik_gate.running.tools.rules import rules_for
 from opik_gate.tags import parse_tags
@@ -45,6 +45,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     version: wire.VersionToRun
     judge: Judge
     workers: int
+    limit: TimeLimit
     assertions: dict[str, list[str]]  # by item
     expected: dict[str, Expected]
     readings: tuple[Reading, ...]  # of earlier runs, which verifying will want again
@@ -65,6 +66,7 @@ def prepare(target: Target, request: RunRequest, application: Application) -> Pl
     run = Run(run_id, "", suite.id, now, suite.latest_version, suite.project_id, config)
     run = replace(run, tags=parse_tags(request.tags))
     reader = target.reader()
+    limit = TimeLimit(policy.run_timeout_minutes if request.unattended else None)
 
     with ThreadPoolExecutor(1) as meanwhile:  # the application is imported on this thread
         earlier = meanwhile.submit(list_runs, opik, suite)
@@ -96,9 +98,10 @@ def prepare(target: Target, request: RunRequest, application: Application) -> Pl
                 project=project,
                 workers=policy.app_workers,
                 timeout=policy.app_timeout_seconds,
+                limit=limit,
             )
         )
-        config = uncommitted_changes(imported) | config
+        config = uncommitted_changes(imported, bool(request.night)) | config
         judge = Judge(Model(), traced)
         if for_the_model := sorted(one for one in asked if not as_check(one)):
             name = request.model or policy.judge_model or _judge_of(chosen.result(), recent, reader)
@@ -116,6 +119,7 @@ def prepare(target: Target, request: RunRequest, application: Application) -> Pl
         version=version,
         judge=judge,
         workers=policy.app_workers,
+        limit=limit,
         assertions=assertions,
         expected={item.id: _expected(item, recent.result(), policy) for item in items},
         readings=tuple(reader.readings.values()),
@@ -138,7 +142,14 @@ def _checked(config: Mapping[str, Any]) -> dict[str, Any]:
 def _placed(run: Run, earlier: list[Run], request: RunRequest, policy: Policy) -> Run:
     of_main = {one.commit or "" for one in earlier if one.branch and is_main(one, policy)}
     origin = place_in_git(run.commit, policy.main_branch, of_main)
-    return replace(run, origin=replace(origin, variant=request.variant.strip()))
+    run = replace(run, origin=replace(origin, variant=request.variant.strip(), night=request.night))
+    if request.night and not history_of(run, earlier, policy).speaks_for_main:
+        if is_main(run, policy):
+            reason = "It was not run: main has run a newer commit than the nightly's checkout has."
+            raise Blocked(reason, "Give the nightly --pull.")
+        reason = f"It was not run: the nightly's checkout is on {run.branch}, not on main_branch."
+        raise Blocked(reason, "Check out main there, or name that branch as main_branch.")
+    return run
 
 
 def _name(run: Run, earlier: list[Run], request: RunRequest) -> str:

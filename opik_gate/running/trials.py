@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from datetime import datetime, timedelta
 from threading import Semaphore
 from typing import Any
@@ -54,9 +54,11 @@ class Trials:
         log.info("%s: %s", what, counted(len(each), "trial"))
         self._shown = time.monotonic()
         judged: list[Future[MadeTrial]] = []
+        limit = self._plan.limit
 
         def deliver(attempt: Attempt) -> None:
-            self._room.acquire()
+            if not self._room.acquire(timeout=limit.left):
+                raise limit.exceeded()
             if self._failure:
                 self._room.release()
                 raise self._failure
@@ -67,6 +69,9 @@ class Trials:
                 log.info("%s of %s", f"{len(judged):,}", counted(len(each), "trial"))
 
         self._application.attempt(each, deliver)
+        done, waiting = wait(judged, limit.left, FIRST_EXCEPTION)
+        if waiting:
+            raise next(filter(None, map(Future.exception, done)), None) or limit.exceeded()
         outcomes: Outcomes = {id_: [] for id_ in counts}
         for trial in sorted((one.result() for one in judged), key=lambda one: one.trace_id):
             outcomes[trial.item_id].append(trial.outcome)

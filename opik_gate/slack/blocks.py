@@ -19,7 +19,8 @@ from opik_gate.reports.outline import Section, one_line
 from opik_gate.verifying import report as verdict
 from opik_gate.verifying.differences import without_config_values
 from opik_gate.verifying.result import Result
-from opik_gate.verifying.summary import suite_name
+from opik_gate.verifying.summary import suite_name, what_broke_it
+from opik_gate.wording import capitalised, sentences
 
 # Slack has refused messages from about 11,000 characters, and documents no figure.
 BUDGET = 9000
@@ -111,16 +112,24 @@ def details(result: Result) -> Message:
     changes = [without_config_values(one) for one in result.differences]
     outline = verdict.outline(replace(result, differences=changes), case_text)
     title = f"{ICONS[result.status]} {outline.badge}: {outline.title}"
-    head: list[Line] = [[Piece(title, bold=True)], *([Piece(fact)] for fact in outline.facts), []]
+    head: list[Line] = [[Piece(title, bold=True)]]
+    head += [[Piece(capitalised(broke))]] if (broke := what_broke_it(result)) else []
+    others: dict[str, list[str]] = {"pass": [], "skip": []}
     for row in outline.lines:
         mark, name, required, found = row.cells
-        note = row.note if case_text or name != "subgroups" or mark == "skip" else ""
-        head.append([Piece(f"{ICONS[mark]} {name}: {found or 'skipped'}")])
-        if mark == "FAIL":
-            head[-1].append(Piece(f" (needs {required})"))
-        if note and mark != "pass":
-            head.append([Piece(f"      {one_line(note, 200)}")])
-    foot: list[Line] = [[], *([Piece(one_line(note, 400))] for note in outline.notes)]
+        if mark != "FAIL":
+            others.get(mark, []).append(name)
+            continue
+        head.append([Piece(f"{ICONS[mark]} {name}: {found} (needs {required})")])
+        if row.note and (case_text or name != "subgroups"):
+            head.append([Piece(f"      {one_line(row.note, 200)}")])
+    folded = [
+        f"{word}: {', '.join(names)}."
+        for word, names in zip(("Passed", "Skipped"), others.values(), strict=True)
+        if names
+    ]
+    rest = [sentences(*folded), *outline.facts, *(one_line(note, 400) for note in outline.notes)]
+    foot: list[Line] = [[], *([Piece(text)] for text in rest if text)]
     foot += [[Piece("Compare the runs in Opik", outline.link[1])]] if outline.link else []
     step = one_line(outline.next_step.removesuffix(":"), 500)
     foot += [[Piece("Next: ", bold=True), Piece(step, outline.next_url)]]

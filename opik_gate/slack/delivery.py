@@ -34,6 +34,10 @@ _TRY_AGAIN = "Check Slack's status; the next nightly announces what was missed."
 _Reply = tuple[int, dict[str, Any], str | None, str | None]  # status, headers, error, ts
 
 
+class Busy(Outage):
+    """Slack is at that address, and cannot answer now."""
+
+
 class _BlocksRefused(Blocked):
     pass
 
@@ -105,7 +109,7 @@ class Slack:
         word = error if error and re.fullmatch(r"[a-z_]{1,50}", error) else "not a reply from Slack"
         reason = f"Slack did not take the message: {word} (status {status})."
         if status == 429 or status >= 500 or word in _PASSING:
-            return Outage(reason, _TRY_AGAIN)
+            return Busy(reason, _TRY_AGAIN)
         setting = (
             "SLACK_BOT_TOKEN and SLACK_CHANNEL, and invite the bot" if self.threads else SECRETS[0]
         )

@@ -32,6 +32,8 @@ class Memory(Struct, frozen=True, kw_only=True):
     since: date | None = None
     told: dict[str, LastMessage] = {}  # by audience
     old_baseline: OldBaseline | None = None
+    name: str = ""
+    covered_by: list[str] = []  # digests of the nightlies that are to say so if it is deleted
 
 
 class _Version1(Struct):

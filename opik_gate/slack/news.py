@@ -10,12 +10,13 @@ from msgspec.structs import asdict, replace
 from opik_gate.errors import Blocked
 from opik_gate.nightly.result import Change, ListedSuite, NightResult
 from opik_gate.slack.memory import LastMessage, Memory, OpenHold
-from opik_gate.verifying.result import Result, RunSummary, blocked
+from opik_gate.verifying.result import Result, RunSummary, SuiteUsed, blocked
 
 # Printing a digest tells only whoever ran the command, so it must not use up Slack's news.
 Audience = Literal["slack", "terminal"]
 
 _MOST_HELD_ITEMS = 150
+_MOST_NIGHTLIES = 10
 _ID_END = slice(-8, None)
 
 
@@ -54,6 +55,21 @@ def news_of(result: Result, listed: bool, before: Memory, audience: Audience, to
     if tonight.change == "new" and result.status != "ship" and not last.missed.startswith("hold"):
         last = replace(last, missed=f"{result.status} on {today}")
     return News(tonight, _telling(memory, audience, last), _telling(memory, audience, message))
+
+
+def covering(before: Memory, name: str, nightly: str) -> Memory:
+    others = [one for one in before.covered_by if one != nightly]
+    return replace(before, name=name, covered_by=[*others[-_MOST_NIGHTLIES:], nightly])
+
+
+def news_of_deletion(before: Memory, nightly: str) -> News:
+    """It is told once. Deleting a held suite must not be a quiet way to a green night."""
+    outcome: NightResult | ListedSuite = ListedSuite(before.name, "It was deleted from Opik.")
+    if before.status == "hold" or any(last.hold for last in before.told.values()):
+        gone = Blocked("The suite was held, and has been deleted.", "Check that this was meant.")
+        outcome = NightResult(**asdict(blocked(gone, suite=SuiteUsed(before.name))))
+    others = [one for one in before.covered_by if one != nightly]
+    return News(outcome, before, replace(before, covered_by=others))
 
 
 def _after(result: Result, before: Memory, today: date) -> Memory:

@@ -55,6 +55,12 @@ def policy_differences(baseline: Run, now: dict[str, Any]) -> list[Difference]:
     ][:_MOST_DIFFERENCES]
 
 
+def difference_in_words(one: Difference) -> str:
+    name = one.name if one.kind == "config" else f"{one.kind} {one.name}"
+    values = f": {one.baseline or '(none)'} → {one.candidate or '(none)'}"
+    return one_line(name, 60) + (values if one.baseline or one.candidate else "")
+
+
 def without_config_values(one: Difference) -> Difference:
     """For Slack, which many read: no pattern finds every secret that a config can hold."""
     harmless = one.kind != "config" or names_a_commit(one.name) or one.name.endswith("model")

@@ -60,6 +60,7 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
         suite=r.SuiteUsed(suite.name, suite.id, choice.candidate.version),
         baseline=_summary(c.baseline.reading, before, links),
         baseline_reason=choice.reason,
+        accepted=_accepted(c),
         candidate=_summary(c.candidate.reading, after, links),
         since=verdict.since,
         counts=_counts(c),
@@ -172,6 +173,15 @@ def _tools_not_run(reading: Reading) -> list[str]:
     return sorted({name for trial in reading.trials for name in trial.replayed})
 
 
+def _accepted(c: Comparison) -> r.Accepted | None:
+    choice = c.table.choice
+    run = choice.baseline if choice.reason == "accepted" else choice.history.accepted
+    forgiven = any(pair.standing.accepted and pair.candidate.failing for pair in c.pairs)
+    if run and run.acceptance and (forgiven or choice.reason == "accepted"):
+        return r.Accepted(run.id, run.acceptance.at, run.acceptance.reason)
+    return None
+
+
 def _acceptance(run: Run) -> Iterator[str]:
     if run.acceptance and run.acceptance.reason:
         name, reason = one_line(run.name, 60), one_line(run.acceptance.reason, 300)
@@ -198,7 +208,9 @@ def _criterion(name: str, row: Row) -> r.Criterion:
 
 def _summary(reading: Reading, pass_rate: float | None, links: Links) -> r.RunSummary:
     run, items = reading.run, len(reading.items)
-    return r.RunSummary(run.id, run.name, links.runs(run), items, pass_rate, run.created_at)
+    return r.RunSummary(
+        run.id, run.name, links.runs(run), items, pass_rate, run.created_at, run.commit
+    )
 
 
 def _review_item(review_item: ReviewItem, c: Comparison, links: Links) -> r.ReviewItem:

@@ -8,11 +8,21 @@ from opik_gate.verifying import report as verdict
 from opik_gate.verifying.result import Result
 from opik_gate.verifying.summary import headline, suite_name
 
+_COUNTS = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}
 
-def junit(result: Result) -> str:
-    name = suite_name(result) or "verify"
+
+def junit(*results: Result) -> str:
     root = Element("testsuites", name="opik-gate")
-    suite = SubElement(root, "testsuite", name=name)
+    root.extend(map(_suite, results))
+    for attribute, path in _COUNTS.items():
+        root.set(attribute, str(len(root.findall(f"testsuite/{path}"))))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _suite(result: Result) -> Element:
+    name = suite_name(result) or "verify"
+    suite = Element("testsuite", name=name)
 
     def case(title: str, problem: str | None, message: str, *details: str) -> None:
         element = SubElement(suite, "testcase", classname=f"opik-gate.{name}", name=title)
@@ -47,15 +57,7 @@ def junit(result: Result) -> str:
             shown = (f"{when}: {text}" for when, text in outputs.items() if text is not None)
             case(title, "failure", one.assertion, *shown, one.reason, one.url)
 
-    counts = {
-        "tests": "testcase",
-        "failures": "*/failure",
-        "errors": "*/error",
-        "skipped": "*/skipped",
-    }
-    for attribute, path in counts.items():
-        for element in (root, suite):
-            element.set(attribute, str(len(suite.findall(path))))
-    del root.attrib["skipped"]  # the JUnit schema allows it only on a suite
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+    # The JUnit schema allows `skipped` only here, and not on the root.
+    for attribute, path in (_COUNTS | {"skipped": "*/skipped"}).items():
+        suite.set(attribute, str(len(suite.findall(path))))
+    return suite

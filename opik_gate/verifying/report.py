@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from opik_gate.decision.items import CallShown
 from opik_gate.reports.outline import Entry, Line, Mark, Outline, Section, one_line, sections
+from opik_gate.verifying.differences import difference_in_words
 from opik_gate.verifying.result import (
     Case,
     CaseOutcome,
@@ -84,17 +85,24 @@ def _facts(result: Result, case_text: bool) -> list[str]:
     return [*facts, f"Ids: {', '.join(run.experiment_id for run in runs.values())}"]
 
 
+def findings(result: Result, case_text: bool = True) -> list[Section]:
+    """What stops it from shipping."""
+    since = one_line(result.differences_since.name, 60) if result.differences_since else ""
+    case = partial(_case, case_text=case_text)
+    return _regressions(result.regressions, case_text) + sections(
+        ("Must pass, and did not", result.must_pass_failures, case),
+        (f"What changed since {since}", result.differences, _difference),
+        ("To review", result.review_items, partial(_review_item, case_text=case_text)),
+    )
+
+
 def _sections(result: Result, case_text: bool) -> list[Section]:
     case = partial(_case, case_text=case_text)
-    since = one_line(result.differences_since.name, 60) if result.differences_since else ""
     judge_sample = result.judge_sample if result.status == "needs_review" else []
     shown = result.must_pass_failures
     return [
-        *_regressions(result.regressions, case_text),
+        *findings(result, case_text),
         *sections(
-            ("Must pass, and did not", result.must_pass_failures, case),
-            (f"What changed since {since}", result.differences, _difference),
-            ("To review", result.review_items, partial(_review_item, case_text=case_text)),
             ("Check these decisions of the judge", judge_sample, case),
             ("Flaky", [] if isinstance(result.flaky, str) else result.flaky, _flaky),
             ("Fixed", result.fixes, case),
@@ -191,12 +199,6 @@ def _notes(result: Result) -> list[str]:
 def _run_named(run: RunNamed) -> str:
     name, commit = one_line(run.name, 60), one_line(run.commit or "", 60)[:12]
     return f"{name} (commit {commit})" if commit else name
-
-
-def difference_in_words(one: Difference) -> str:
-    name = one.name if one.kind == "config" else f"{one.kind} {one.name}"
-    values = f": {one.baseline or '(none)'} → {one.candidate or '(none)'}"
-    return one_line(name, 60) + (values if one.baseline or one.candidate else "")
 
 
 def _difference(one: Difference) -> Entry:

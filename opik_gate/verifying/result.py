@@ -39,6 +39,13 @@ class RunSummary(Struct):
     items: int
     pass_rate: float | None
     created_at: datetime
+    commit: str | None = None
+
+
+class Accepted(Struct):
+    experiment_id: str
+    at: datetime
+    reason: str
 
 
 class RunNamed(Struct):
@@ -143,6 +150,7 @@ class Result(Struct, kw_only=True):
     suite: SuiteUsed | None = None
     baseline: RunSummary | None = None
     baseline_reason: str | None = None
+    accepted: Accepted | None = None  # the acceptance that this verdict rests on
     candidate: RunSummary | None = None
     since: datetime | None = None
     counts: Counts | None = None

@@ -66,7 +66,7 @@ def wait_out_lag(target: Target, runs: Runs) -> Runs:
 def read_items(target: Target, runs: Runs) -> Table:
     reader, policy = target.reader(runs.readings), target.policy.rules
     reader.read_ahead(runs.choice)
-    if not target.main_only:
+    if target.candidate or not target.main_only:
         return load_table(runs.choice, policy, reader)
     table = load_main(runs.choice, runs.listed, policy, reader, partial(_running_or_dead, target))
     check_age(table.choice.candidate, policy, datetime.now(UTC))

@@ -1,7 +1,9 @@
 """A verdict in a line."""
 
+from opik_gate.decision.runs import names_a_commit
 from opik_gate.decision.verdict import GATES
 from opik_gate.reports.outline import one_line
+from opik_gate.verifying.differences import difference_in_words, without_config_values
 from opik_gate.verifying.result import Counts, Criterion, Result
 from opik_gate.wording import counted
 
@@ -43,14 +45,48 @@ def why(result: Result) -> str:
     """With its figures, for a table of many verdicts. It quotes nothing from a trace."""
     waived = sum(waiver.state == "active" for waiver in result.waivers)
     parts = [_why(result), counted(waived, "waiver") if waived else ""]
+    if result.status == "ship":
+        parts += _why_it_ships(result)
     if result.runs_left_out:
         parts.append(f"{counted(result.runs_left_out, 'newer run')} left out of main")
     return "; ".join(filter(None, parts))
 
 
+def what_broke_it(result: Result) -> str:
+    """For a hold: commits, or something that changed behind the same commit."""
+    if result.status != "hold" or not (result.baseline and result.candidate):
+        return ""
+    spans = {
+        (one.last_passed.commit, one.failing_since.commit)
+        for one in result.regressions
+        if one.last_passed and one.failing_since
+    } or {(result.baseline.commit, result.candidate.commit)}
+    known = sorted((good[:8], bad[:8]) for good, bad in spans if good and bad)
+    parts = [f"broken by the commits {good}..{bad}" for good, bad in known if good != bad][:2]
+    if same := [good for good, bad in known if good == bad]:
+        changes = (one for one in result.differences if not names_a_commit(one.name))
+        named = [difference_in_words(without_config_values(one)) for one in changes][:2]
+        seen = f" ({', '.join(named)})" if named else ""
+        parts.append(f"the same commit, {same[0]}, and it now fails{seen}")
+    return "; ".join(parts)
+
+
+def _why_it_ships(result: Result) -> list[str]:
+    """Or a hold would turn into a ship with the same failures, and no word of why."""
+    parts = []
+    if accepted := result.accepted:
+        reason = f": {one_line(accepted.reason, 80)}" if accepted.reason else ""
+        parts.append(f"accepted on {accepted.at:%Y-%m-%d}{reason}")
+    if keys := [one.name for one in result.differences if one.kind == "policy"]:
+        parts.append(f"the policy changed ({one_line(', '.join(keys), 60)})")
+    return parts
+
+
 def _why(result: Result) -> str:
     if result.reason:
         return result.reason.removesuffix(result.quote).strip()
+    if not result.baseline:
+        return headline(result)
     if result.status == "hold":
         failed = (row for row in result.criteria if not row.passed and row.name in GATES)
         return "; ".join(_in_words(row, result) for row in failed)

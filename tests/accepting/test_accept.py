@@ -30,7 +30,7 @@ def test_it_says_what_it_forgives_safety_first_and_refuses_safety_unless_told(sa
     assert shown.index("question 11") < shown.index("question 0")
     assert "p90 latency since last: 1,000 ms → 2,000 ms (+100.0%)" in shown
     assert "p90 latency since oldest: 800 ms → 2,000 ms" in shown
-    assert "mean cost since last: $0.002 → $0.002" in shown
+    assert "mean cost" not in shown  # it did not rise
     suite.run({0: "F", 11: "C"}, ms=2000)
     assert verify(safety_tags="pii")["status"] == "ship"
 

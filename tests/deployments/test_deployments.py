@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import subprocess
 from contextlib import chdir
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -12,9 +11,8 @@ import httpx
 import pytest
 from prefect.client.schemas.filters import FlowRunFilter, LogFilter
 
-from opik_gate.sandbox.slack import as_read
+from tests.deployments.commands import OFTEN, WORKER, digests, prefect_command
 from tests.helpers import (
-    BIN,
     ROOT,
     as_json,
     assert_blocked,
@@ -25,31 +23,15 @@ from tests.helpers import (
     write_policy,
 )
 
-OFTEN = "* * * * * */15"  # the sixth field is seconds
-QUICK_POLLS = {"PREFECT_RUNNER_POLL_FREQUENCY": "1", "PREFECT_WORKER_QUERY_SECONDS": "1"}
-
 
 @pytest.fixture
-def held(suite, webhook, monkeypatch):
+def held(suite, webhook):
     """A hold that only the intended policy file gives."""
-    for name, value in QUICK_POLLS.items():
-        monkeypatch.setenv(name, value)
     suite.run(), suite.run(ms=1200)
     # The user's own modules must not shadow ours.
     Path("flows").mkdir(), Path("flows/__init__.py").write_text("raise SystemExit")
     Path("tasks.py").write_text("raise SystemExit")
     return write_policy(latency_p90_max_increase="10%")
-
-
-@pytest.fixture
-def no_deployments_left(prefect):
-    yield
-    for deployment in prefect.read_deployments():
-        prefect.delete_deployment(deployment.id)
-
-
-def digests(webhook):
-    return [as_read(message) for message in webhook.messages if "Nightly" in message["text"]]
 
 
 def server_of(serve):
@@ -62,10 +44,6 @@ def server_of(serve):
 
 def logs_of(prefect, run):
     return [log.message for log in prefect.read_logs(LogFilter(flow_run_id={"any_": [run.id]}))]
-
-
-def prefect_command(*args):
-    subprocess.run([BIN / "prefect", "--no-prompt", *args], check=True, capture_output=True)
 
 
 def test_prefect_yaml_is_the_list_of_deployments():
@@ -105,7 +83,7 @@ def test_serve_starts_its_own_server_and_the_schedule_survives_a_restart(
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("no_deployments_left")
+@pytest.mark.usefixtures("pool")
 def test_a_worker_finds_its_policy_and_switching_leaves_one_schedule(held, webhook, prefect):
     def nightly():
         deployment = prefect.read_deployment_by_name("opik-gate-nightly/nightly")
@@ -121,19 +99,10 @@ def test_a_worker_finds_its_policy_and_switching_leaves_one_schedule(held, webho
         return until(lambda: [digest for digest in digests(webhook) if words in digest])
 
     Path("prefect.yaml").write_text(cli("prefect-yaml").stdout)
-    # Through the API: `prefect work-pool create` would ask GitHub for worker metadata.
-    from prefect.client.schemas.actions import WorkPoolCreate
-    from prefect.workers.process import ProcessWorker
-
-    template = ProcessWorker.get_default_base_job_template()
-    prefect.create_work_pool(
-        WorkPoolCreate(name="opik-gate", type="process", base_job_template=template)
-    )
     prefect_command("deploy", "--all")
-    assert len(prefect.read_deployments()) == 4
+    assert len(prefect.read_deployments()) == 5
     Path("elsewhere").mkdir(), Path("repository").mkdir()
-    worker = ("prefect", "worker", "start", "--pool", "opik-gate", "--type", "process")
-    with background(*worker, cwd="elsewhere"):
+    with background(*WORKER, cwd="elsewhere"):
         assert a_night_says("p90 latency")
         held.rename("moved.yaml")
         assert a_night_says("will not assume defaults")
@@ -156,12 +125,12 @@ def test_a_worker_finds_its_policy_and_switching_leaves_one_schedule(held, webho
     someone_elses = on_the_pool("nightly", "etl.py:nightly")
     with background("opik-gate", "serve", "--cron", "0 4 * * *"):
         until(lambda: "Prefect UI" in Path("process.log").read_text())
-        until(lambda: len([d for d in prefect.read_deployments() if not d.work_pool_name]) == 4)
+        until(lambda: len([d for d in prefect.read_deployments() if not d.work_pool_name]) == 5)
     assert [d.id for d in prefect.read_deployments() if d.work_pool_name] == [someone_elses]
     prefect.delete_deployment(someone_elses)
     assert nightly() == (None, ["0 4 * * *"])
     prefect_command("deploy", "--all")
-    assert (nightly(), len(prefect.read_deployments())) == (("opik-gate", ["0 3 * * *"]), 4)
+    assert (nightly(), len(prefect.read_deployments())) == (("opik-gate", ["0 3 * * *"]), 5)
 
 
 @pytest.mark.usefixtures("no_deployments_left")
@@ -188,7 +157,7 @@ def test_late_runs_collapse_into_one(held, webhook, prefect):
 def test_a_person_runs_verify_from_the_prefect_ui(held, prefect, prefect_server, page, tmp_path):
     env = os.environ | {"PREFECT_API_URL": prefect_server.api_url.replace("//", "//me:pl4nted@")}
     with background("opik-gate", "serve", env=env):
-        until(lambda: len(prefect.read_deployments()) == 4)
+        until(lambda: len(prefect.read_deployments()) == 5)
         deployment = prefect.read_deployment_by_name("opik-gate-verify/verify")
         page.goto(f"{prefect_server.url}/deployments/deployment/{deployment.id}/run")
         page.get_by_text("The test suite's name.").wait_for()

@@ -1,7 +1,9 @@
 import pytest
 
+from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL
-from tests.helpers import as_json, cli, write_policy
+from opik_gate.sandbox.web import refuse
+from tests.helpers import as_json, cli, failing, write_policy
 
 cases = pytest.mark.parametrize
 JUDGE = {"judge_model": "openai/gpt-5.4-mini"}
@@ -83,3 +85,20 @@ def test_a_broken_policy_and_a_dead_prefect_are_both_named(sandbox, healthy):
     with temporary_settings({PREFECT_API_URL: f"{sandbox.url}/not-prefect"}):
         faults = [name for name, state, _ in unwell() if state == "fault"]
     assert faults == ["Policy", "Prefect"]
+
+
+def test_a_slack_that_is_busy_is_only_a_warning(sandbox, healthy):
+    sandbox.fault = failing("/slack/", refuse(503, "busy"))
+    assert [found[:2] for found in unwell()] == [("Slack", "warning")]
+
+
+def test_a_model_with_one_retired_snapshot_is_not_retired(healthy):
+    write_policy(judge_model="gpt-4o")
+    assert unwell() == []
+
+
+def test_only_the_named_projects_suites_are_checked(sandbox, healthy):
+    SeededSuite(sandbox, "theirs", project="search")
+    assert [found[0] for found in unwell()] == ["theirs"]
+    assert unwell("--project", "support-bot") == []
+    assert [found[:2] for found in unwell("--project", "suport")] == [("Suites", "fault")]

@@ -1,19 +1,16 @@
-import json
 import time
-from datetime import timedelta
 
 import pytest
-from msgspec.structs import replace
 from opik_gate.flows.nightly import nightly
 from opik_gate.flows.verify import verify as verify_flow
-from opik_gate.tasks.memory import recall, remember, variable_name
+from opik_gate.tasks.memory import variable_name
 from opik_gate.tasks.publish import result_of
 from prefect.variables import Variable
 
 from opik_gate.opik_api.client import ATTEMPTS
 from opik_gate.reports.json_text import as_data
 from opik_gate.sandbox.seed import SeededSuite
-from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL, as_read
+from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL
 from opik_gate.sandbox.store import iso
 from opik_gate.sandbox.web import Reply, refuse
 from tests.decision.examples import EXAMPLES
@@ -29,23 +26,6 @@ from tests.helpers import (
 )
 
 pytestmark = pytest.mark.usefixtures("prefect")
-
-
-@pytest.fixture
-def night(sandbox, webhook):
-    """Runs the nightly a day after the last. Returns its JSON, and what people read in Slack."""
-
-    def run(*args, record=True):
-        for suite_id in sandbox.store.datasets:
-            if (memory := recall(suite_id)).since:
-                remember(suite_id, replace(memory, since=memory.since - timedelta(days=1)))
-        webhook.messages.clear()
-        command = cli("nightly", *args, *["--record"] * record, "--format", "json")
-        result = json.loads(command.stdout) | {"exit": command.exit_code}
-        return result, [as_read(message) for message in webhook.messages]
-
-    write_policy()
-    return run
 
 
 def outcome(night):
@@ -196,17 +176,17 @@ def test_the_command_the_flow_and_the_nightly_agree(suite, night, name):
     assert night(record=False)[0]["results"][0].items() >= from_command.items()
 
 
-def test_each_suite_shows_the_same_five_tasks(sandbox, prefect):
+def test_each_suite_has_tasks_of_its_own(sandbox, prefect):
     for name in ("one", "two"):
         suite = SeededSuite(sandbox, name)
         suite.run(), suite.run()
     sandbox.fault = failing("/spans", refuse(503, "down"), times=4 * ATTEMPTS)
-    recorded = task_runs(prefect, nightly(record=True, return_state=True), 12)
-    steps = ("resolve runs", "wait out lag", "read items", "evaluate criteria", "record")
+    recorded = task_runs(prefect, nightly(record=True, return_state=True), 6)
+    steps = ("verify suite", "record")
     assert {name for name in recorded if ":" in name} == {
         f"{step}: {suite}" for step in steps for suite in ("one", "two")
     }
-    assert recorded["read items: one"].run_count + recorded["read items: two"].run_count > 2
+    assert recorded["verify suite: one"].run_count + recorded["verify suite: two"].run_count > 2
 
 
 def test_a_branchs_run_is_never_the_nightlys_candidate(suite, night):

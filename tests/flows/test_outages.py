@@ -45,7 +45,7 @@ def test_a_server_that_goes_away_is_waited_for_once_and_not_for_each_suite(
     monkeypatch.setattr("opik_gate.tasks.connection.SECONDS_WHILE_GONE", 0.3)
     for number in range(30):
         SeededSuite(sandbox, f"suite-{number}")
-    proxy.fault = failing("/variables", "drop")
+    proxy.fault = failing("/variables/name", "drop")
     night = result_of(nightly(return_state=True))
     assert {result.status for result in night.results} == {"blocked"}
     assert "Prefect is unreachable" in as_read(webhook.messages[0])
@@ -98,3 +98,11 @@ def test_the_command_does_not_wait_to_report_to_a_server_that_has_gone(sandbox, 
     run = subprocess.run([sys.executable, "-c", script, "nightly"], env=env, capture_output=True)
     assert (run.returncode, b"1 hold" in run.stdout) == (1, True)
     assert sum(one.path.endswith("/set_state") for one in proxy.requests) == 1  # Running
+
+
+def test_wrong_credentials_are_named_though_the_health_route_needs_none(suite, proxy):
+    proxy.fault = lambda request, serve: serve() if "health" in request.path else refuse(401, "no")
+    [fault] = [one for one in as_json("doctor")["checks"] if one["state"] == "fault"]
+    assert (fault["name"], "PREFECT_API_KEY" in fault["remedy"]) == ("Prefect", True)
+    serve = cli("serve")
+    assert (serve.exit_code, "PREFECT_API_KEY" in serve.stdout) == (5, True)

@@ -186,3 +186,11 @@ def test_a_blank_policy_in_the_form_means_the_deployments(prefect, suite):
     state = run_flow(verify_flow, run, run.parameters, return_type="state")
     prefect.delete_deployment(deployment)
     assert (state.name, result_of(state).policy.path) == ("Hold", str(policy))
+
+
+@pytest.mark.parametrize(("times", "second"), [(ATTEMPTS, "captured"), (10**9, "blocked")])
+def test_an_outage_in_a_batch_is_retried_and_then_costs_only_its_own_case(sandbox, times, second):
+    traces = [production_trace(sandbox, f"question {n}", "wrong") for n in range(2)]
+    sandbox.fault = failing(f"/traces/{traces[1]}", refuse(503, "down"), times)
+    state = capture("\n".join(traces), expected_output="right", return_state=True)
+    assert [one.status for one in result_of(state).results] == ["captured", second]

@@ -70,14 +70,19 @@ def test_both_pages_fit_a_phone_go_dark_stand_alone_and_keep_markup_as_text(flee
         assert (MARKUP in text, page.locator("script, img").count()) == (True, 0)
         assert "2 regressions; 1 safety item failing; pass rate 91.67% → 75%" in text
     assert ("$0.00008" in text, page.locator("svg polyline").count()) == (True, 3)
+    assert verdict["y"] < page.locator("svg").first.bounding_box()["y"]
+    assert page.locator(".grid th").evaluate_all(
+        "a => a.every(e => e.scrollWidth <= e.clientWidth)"
+    )
     assert "&row=" in page.locator(".grid .F a").first.get_attribute("href")
     assert all(url.startswith("file:") for url in fetched)
 
 
 @pytest.mark.parametrize("command", [["status", "--policy", "gone.yaml"], ["history", "gone"]])
-def test_an_error_goes_to_the_terminal_and_not_into_the_page(command):
+def test_an_error_goes_to_the_terminal_and_into_the_page(command):
     run = cli(*command, "--format", "html")
-    assert (run.exit_code, run.stdout, "BLOCKED" in run.stderr) == (5, "", True)
+    assert (run.exit_code, "BLOCKED" in run.stderr) == (5, True)
+    assert run.stdout.startswith("<!doctype html>") and "gone" in run.stdout
 
 
 @pytest.mark.parametrize("made_by", ["run", "sdk"])

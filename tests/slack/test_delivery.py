@@ -87,7 +87,8 @@ def test_customers_words_reach_slack_only_on_request(sandbox, case_text):
     assert [text in read for text in ("input words", "contradicts", "kind words", "answer F")] == [
         case_text
     ] * 4
-    assert all(f" {row.name}: " in read for row in result.criteria)
+    assert read.splitlines()[1] == "❌ regressions: 1 (needs ≤ 0)"
+    assert read.index("Assertion: words") < read.index("Passed: min_items, safety")
 
 
 @pytest.mark.parametrize("case_text", [False, True])

@@ -350,3 +350,14 @@ def test_a_safety_item_that_cannot_be_compared_is_shown(sandbox):
 def test_when_the_judge_is_why_too_few_were_compared_the_next_step_says_so(suite):
     suite.run({0: "C"}), suite.run({0: "C"}, default="U")
     assert "11 items undecided" in verify()["next_step"]
+
+
+@cases(("root", "status"), [("llm_task", "ship"), ("answer", "needs_review")])
+def test_typescripts_plain_functions_are_no_model_calls(sandbox, suite, root, status):
+    suite.run()
+    for trace in suite.traces(suite.run()):
+        task, call, *_ = (spans := sandbox.store.spans[trace]).values()
+        task["name"] = root
+        plain = {k: v for k, v in call.items() if k not in ("model", "total_estimated_cost")}
+        spans[id_] = plain | {"id": (id_ := call["id"][:-4] + "ffff")}
+    assert verify()["status"] == status

@@ -96,7 +96,7 @@ def test_a_failure_with_no_baseline_verdict_needs_review(suite):
 def test_the_json_has_the_documented_fields(suite):
     suite.run(), suite.run({0: "F"})
     result = verify()
-    run = {"experiment_id", "name", "url", "items", "pass_rate", "created_at"}
+    run = {"experiment_id", "name", "url", "items", "pass_rate", "created_at", "commit"}
     assert result["baseline"].keys() == result["candidate"].keys() == run
     assert result["policy"].keys() == {"source", "path", "values"}
     assert result["suite"] == {"name": "suite", "id": suite.id, "version": "v1"}

@@ -1,0 +1,153 @@
+"""A nightly that runs the suites itself."""
+
+import os
+import subprocess
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+from opik_gate.flows.nightly import nightly
+from opik_gate.tasks.publish import result_of
+from prefect.flow_engine import run_flow
+from prefect.states import Scheduled
+
+from opik_gate.sandbox.seed import SeededSuite
+from opik_gate.sandbox.web import refuse
+from tests.helpers import (
+    SHOP,
+    as_json,
+    assert_blocked,
+    checkout_of_the_shop,
+    failing,
+    git,
+    is_alive,
+    suite_asking,
+    write_policy,
+)
+
+
+def by_suite(night):
+    return {result["suite"]["name"]: result for result in night["results"]}
+
+
+def head():
+    return subprocess.check_output(["git", "rev-parse", "HEAD"], text=True)[:8]
+
+
+def test_the_digest_tells_drift_from_a_bad_commit(sandbox, night):
+    Path("origin").mkdir()
+    with chdir("origin"):
+        checkout_of_the_shop(run_tags="nightly")
+    git("clone", "-q", "origin", "clone"), os.chdir("clone")
+    suite_asking(sandbox, "shop")
+    good = head()
+
+    tonight, [digest, _] = night("--run", record=False)
+    assert "shop: insufficient evidence · NEW · first night" in digest
+    assert "1 of 1 item passed" in digest
+
+    Path("model.log").write_text("small")
+    tonight, [digest, details] = night("--run", record=False)
+    drift = f"the same commit, {good}, and it now fails (models called: big → small)"
+    assert (drift in digest, drift[1:] in details.splitlines()[1]) == (True, True)
+    assert tonight["results"][0]["recorded"]
+    assert as_json("status")["status"] == "hold"
+
+    Path("model.log").unlink()
+    assert "ship · recovered" in night("--run")[1][0]
+
+    with chdir("../origin"):
+        Path("shop.py").write_text(SHOP.replace('"right"', '"no"'))
+        git("commit", "-qam", "second")
+    digest = night("--run", "--pull")[1][0]
+    assert f"broken by the commits {good}..{head()}" in digest
+    assert len(set(Path("imports.log").read_text().split())) == 4
+
+
+def test_a_suite_that_hangs_or_cannot_start_is_blocked_and_the_others_go_on(sandbox, night):
+    own = {
+        "a-hangs": {"run_timeout_minutes": 0.3},
+        "b-broken": {"app": "missing:answer"},
+        "c-fine": {"app": "shop:answer"},
+    }
+    own["a-hangs"] |= own["c-fine"]
+    checkout_of_the_shop(app=None, suites=own)
+    hangs, broken = suite_asking(sandbox, "a-hangs", "hang"), suite_asking(sandbox, "b-broken")
+    without_app = SeededSuite(sandbox, "d-elsewhere")
+    for suite in (hangs, broken, without_app):
+        suite.run(), suite.run()
+    suite_asking(sandbox, "c-fine")
+    Path("shop.py").write_text(SHOP + "# patched where it is deployed\n")
+
+    results = by_suite(night("--run")[0])
+    assert_blocked(results["a-hangs"], "stopped after 0.3 minutes", "run_timeout_minutes")
+    assert_blocked(results["b-broken"], "missing:answer cannot be imported")
+    assert results["c-fine"]["new_items"][0]["outcome"] == "passed"
+    assert results["d-elsewhere"]["status"] == "ship"
+    stopped, made = (one.record for one in list(sandbox.store.experiments.values())[6:])
+    assert (stopped["status"], made["status"]) == ("cancelled", "completed")
+    assert {"git_changes", "git_modified"} & made["metadata"].keys() == {"git_changes"}
+    assert not is_alive(Path("hanging.log").read_text())
+
+
+@pytest.mark.parametrize("where", ["a branch", "an old commit"])
+def test_a_checkout_that_is_not_mains_newest_is_not_run(sandbox, night, monkeypatch, where):
+    checkout_of_the_shop()
+    suite = suite_asking(sandbox, "shop")
+    newer = {"git_sha": "f" * 40, "git_branch": "main", "opik_gate": {"committed_at": 2**31}}
+    suite.run(metadata=newer), suite.run(metadata=newer)
+    if where == "a branch":
+        git("switch", "-qc", "feature")
+    else:
+        monkeypatch.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
+        git("commit", "-q", "--amend", "--no-edit")
+    [result] = night("--run")[0]["results"]
+    assert_blocked(result, "It was not run", "main_branch" if where == "a branch" else "--pull")
+    assert len(sandbox.store.experiments) == 2
+
+
+def test_a_pull_that_fails_blocks_the_night_and_shows_no_password(sandbox, night):
+    checkout_of_the_shop(), suite_asking(sandbox, "shop")
+    git("remote", "add", "origin", f"{sandbox.url}/shop.git".replace("//", "//me:pl4nted@"))
+    tonight, [digest] = night("--run", "--pull")
+    assert_blocked(tonight, "The checkout was not updated", "git pull --ff-only")
+    assert ("pl4nted" in digest, sandbox.store.experiments) == (False, {})
+
+
+def test_no_retry_pays_twice_for_trials(sandbox, prefect):
+    checkout_of_the_shop()
+    suite_asking(sandbox, "shop").run()
+
+    def down_once_it_is_run(request, serve):
+        ran = any(one.path.endswith("/experiments/finish") for one in sandbox.requests[:-1])
+        return refuse(503, "down") if ran else serve()
+
+    sandbox.fault = down_once_it_is_run
+    state = nightly(run=True, return_state=True)
+    assert (state.is_failed(), result_of(state).results[0].status) == (True, "blocked")
+    sandbox.fault = None
+    prefect.set_flow_run_state(id_ := state.state_details.flow_run_id, Scheduled(), force=True)
+    again = run_flow(nightly, prefect.read_flow_run(id_), {"run": True}, return_type="state")
+    assert result_of(again).results[0].baseline
+    assert len(sandbox.store.experiments) == 2
+
+
+def test_an_outage_before_the_first_trial_is_retried_in_a_fresh_process(sandbox, night):
+    checkout_of_the_shop(), suite_asking(sandbox, "shop")
+    down = failing("/experiments", refuse(503, "down"), method="GET")
+    sandbox.fault = lambda request, serve: (
+        serve() if len(Path("imports.log").read_text().split()) else down(request, serve)
+    )
+    Path("imports.log").write_text("")
+    assert night("--run")[0]["status"] == "insufficient_evidence"
+    assert (len(Path("imports.log").read_text().split()), len(sandbox.store.experiments)) == (2, 1)
+
+
+def test_one_applications_settings_do_not_reach_the_next(sandbox, night):
+    Path("first.py").write_text("import os\nos.environ['DB'] = 'first'\nanswer = lambda q: 'right'")
+    Path("last.py").write_text("import os\nanswer = lambda q: os.environ.get('DB', 'right')")
+    write_policy(app="last:answer", suites={"a": {"app": "first:answer"}})
+    for name in "abc":
+        suite_asking(sandbox, name)
+    results = night("--run")[0]["results"]
+    assert [result["new_items"][0]["outcome"] for result in results] == ["passed"] * 3
