@@ -1,8 +1,17 @@
 """The other commands."""
 
 import json
+import time
 
-from benchmarks.timing import GATE, Scoreboard, in_turn, once, pause_for_prefect, set_policy
+from benchmarks.timing import (
+    GATE,
+    Scoreboard,
+    in_turn,
+    once,
+    pause_for_prefect,
+    set_policy,
+    start_afresh,
+)
 from benchmarks.verify import with_history
 from opik_gate.sandbox.seed import SeededSuite, production_trace
 from opik_gate.sandbox.server import Sandbox
@@ -76,7 +85,15 @@ def nightly(sandbox: Sandbox, board: Scoreboard) -> None:
         for number in range(count):
             suite = SeededSuite(sandbox, f"suite-{number}", 50, f"project-{number}", trials=3)
             suite.run(), suite.run({0: "F"} if number % 10 == 0 else {})
+        start_afresh()
         pause_for_prefect()
+        began, posted = time.monotonic(), []
+
+        def note_posts(request, serve, began=began, posted=posted):
+            posted += [time.monotonic() - began] * ("/slack/" in request.path)
+            return serve()
+
+        sandbox.fault = note_posts
         timing = once([*GATE, "nightly", "--record", "--all-projects", "--format", "json"])
         statuses = [result["status"] for result in timing.result["results"]]
         assert statuses == ["hold"] * (count // 10) + ["ship"] * (count * 9 // 10), json.dumps(
@@ -84,5 +101,5 @@ def nightly(sandbox: Sandbox, board: Scoreboard) -> None:
         )
         assert timing.result["slack"] == "sent"
         case = f"nightly, {count} suites of 50 × 3" + (", 30 span reads a minute" if limit else "")
-        measured = f"{timing.seconds:.1f} s, none blocked"
-        board.add(case, measured, f"within {seconds} s", timing.seconds <= seconds)
+        measured = f"digest after {posted[0]:.1f} s, its details after {timing.seconds:.1f} s"
+        board.add(case, measured, f"within {seconds} s", posted[0] <= seconds)

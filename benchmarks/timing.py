@@ -1,6 +1,7 @@
 """Timing whole processes, and reporting them against their goals."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import httpx
 import yaml
 
 HERE = Path(__file__).parent
@@ -66,3 +68,11 @@ class Scoreboard:
 def pause_for_prefect() -> None:
     """It records task runs after the fact, and that work must not be billed to the next case."""
     time.sleep(3)
+
+
+def start_afresh() -> None:
+    """Or the nightly would announce the last case's suites as deleted."""
+    variables = f"{os.environ['PREFECT_API_URL']}/variables"
+    while found := httpx.post(f"{variables}/filter").json():
+        for variable in found:
+            httpx.delete(f"{variables}/{variable['id']}").raise_for_status()

@@ -14,7 +14,7 @@ from opik_gate.opik_api.suites import find_project, list_datasets, no_such_suite
 from opik_gate.policy.load import LoadedPolicy
 from opik_gate.verifying.target import Target
 
-SUITES_AT_ONCE = 6
+SUITES_AT_ONCE = 10
 
 
 class NightlySuite(Struct, frozen=True):
