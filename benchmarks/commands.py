@@ -13,8 +13,8 @@ from benchmarks.timing import (
     start_afresh,
 )
 from benchmarks.verify import with_history
-from opik_gate.sandbox.seed import SeededSuite, production_trace
 from opik_gate.sandbox.server import Sandbox
+from tests.seed import SeededSuite, production_trace
 
 
 def usage(sandbox: Sandbox, board: Scoreboard) -> None:

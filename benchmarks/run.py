@@ -10,7 +10,7 @@ import yaml
 
 from benchmarks.costly_opik import CostlyOpik
 from benchmarks.timing import GATE, Scoreboard, Timing, in_turn, once, pause_for_prefect, set_policy
-from opik_gate.sandbox.seed import SeededSuite, evaluators
+from tests.seed import SeededSuite, evaluators
 
 PROMPTFOO = "promptfoo@0.121.20"
 CALL_SECONDS = 0.2

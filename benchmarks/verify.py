@@ -5,8 +5,8 @@ from collections.abc import Callable
 from math import isclose
 
 from benchmarks.timing import GATE, HERE, Scoreboard, Timing, in_turn, set_policy
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.server import Sandbox
+from tests.seed import SeededSuite
 
 SDK = [sys.executable, "-P", str(HERE / "sdk_procedure.py"), "suite", "support-bot"]
 FLOW = [sys.executable, "-P", str(HERE / "run_flow.py"), "suite"]

@@ -13,7 +13,7 @@ from threading import Event, Thread
 import httpx
 
 from opik_gate.errors import Blocked
-from opik_gate.secrets import redact
+from opik_gate.text.secrets import redact
 
 _START_SECONDS = 180
 _GRACE_SECONDS = 5

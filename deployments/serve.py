@@ -30,7 +30,7 @@ from opik_gate.nightly.steps import check_one_project, is_gated
 from opik_gate.opik_api.client import connect
 from opik_gate.opik_api.suites import list_datasets
 from opik_gate.policy.load import load_policy
-from opik_gate.secrets import redact
+from opik_gate.text.secrets import redact
 
 log = logging.getLogger(__name__)
 

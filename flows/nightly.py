@@ -20,11 +20,11 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 from prefect.states import Completed
 
-from opik_gate.concurrency import in_parallel
 from opik_gate.nightly.report import outline
 from opik_gate.nightly.result import Night, could_not_run, night_of
 from opik_gate.nightly.steps import SUITES_AT_ONCE, check_one_project, scope_of
 from opik_gate.nightly.tonight import can_be_run
+from opik_gate.opik_api.concurrency import in_parallel
 from opik_gate.slack.delivery import SECRETS, Slack
 from opik_gate.slack.news import Audience
 

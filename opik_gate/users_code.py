@@ -18,7 +18,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from opik_gate.errors import Blocked
-from opik_gate.secrets import redact
+from opik_gate.text.secrets import redact
 
 MARK = "OPIK_GATE_RUN"  # set to 1 in its environment
 _STUCK_SECONDS = 0.2

@@ -12,7 +12,7 @@ from prefect.settings import get_current_settings
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_random_exponential
 
 from opik_gate.errors import Blocked
-from opik_gate.secrets import redact
+from opik_gate.text.secrets import redact
 
 SECONDS_WHILE_GONE, _SECONDS_WHILE_BUSY = 10, 60
 _given_up_until: dict[str, float] = {}  # by server

@@ -7,11 +7,11 @@ from prefect.settings import get_current_settings
 
 from opik_gate.errors import Blocked
 from opik_gate.nightly.result import Night, NightResult
-from opik_gate.secrets import redact
 from opik_gate.slack.blocks import details, digest
 from opik_gate.slack.delivery import Slack
+from opik_gate.text.secrets import redact
+from opik_gate.text.wording import sentences
 from opik_gate.verifying.result import Result
-from opik_gate.wording import sentences
 
 _post = step(Slack.post, "notify")
 

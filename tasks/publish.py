@@ -19,9 +19,9 @@ from prefect.states import Completed, Failed
 from opik_gate.errors import Blocked
 from opik_gate.reports.markdown import escape, markdown
 from opik_gate.reports.outline import Outline, one_line
+from opik_gate.text.wording import sentences
 from opik_gate.verifying import report as verdict
 from opik_gate.verifying.result import Result
-from opik_gate.wording import sentences
 
 log = logging.getLogger(__name__)
 _FIELD_OF_FLAG = {"assert": "assertions", "tag": "tags", "field": "fields", "score": "scores"}

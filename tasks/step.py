@@ -13,7 +13,7 @@ from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
 
 from opik_gate.errors import Blocked, as_blocked, worth_retrying
-from opik_gate.secrets import redact
+from opik_gate.text.secrets import redact
 
 RETRIES = 3
 _FIRST_DELAY = float(os.environ.get("OPIK_GATE_RETRY_SECONDS") or 3)

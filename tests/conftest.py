@@ -13,9 +13,9 @@ import trustme
 from hypothesis import HealthCheck, settings
 
 from opik_gate.sandbox.environment import isolate
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.server import Sandbox
 from opik_gate.sandbox.slack import WEBHOOK_PATH
+from tests.seed import SeededSuite
 from tests.team import Team
 
 LIVE = bool(os.environ.get("OPIK_GATE_TEST_LIVE"))

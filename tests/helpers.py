@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import opik_gate
 from opik_gate.cli.app import app
-from opik_gate.sandbox.seed import SeededSuite, evaluators
+from tests.seed import SeededSuite, evaluators
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

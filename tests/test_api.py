@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 import opik_gate
-from opik_gate.sandbox.seed import production_trace
 from tests.helpers import write_policy
+from tests.seed import production_trace
 
 
 def test_the_loop(sandbox, suite):

@@ -15,8 +15,8 @@ from opik_gate.cli.app import app
 from opik_gate.policy.init import policy_text
 from opik_gate.policy.load import parse_policy
 from opik_gate.policy.model import PolicyDocument
-from opik_gate.sandbox.seed import SeededSuite, production_trace
 from tests.helpers import BIN, ROOT, cli, write_policy
+from tests.seed import SeededSuite, production_trace
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 SUITE = "support-bot-regressions"

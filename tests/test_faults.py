@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from opik_gate.reports.json_text import as_data
-from opik_gate.sandbox.seed import SeededSuite, evaluators, production_trace
 from opik_gate.sandbox.slack import as_read
 from opik_gate.sandbox.web import Reply, json_reply, refuse
 from tests.helpers import SUITE, background, cli, forget_suites, stored, write_policy
+from tests.seed import SeededSuite, evaluators, production_trace
 
 TIMEOUT = 0.5
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite
 from tests.helpers import BIN, ROOT, background, git, until
+from tests.seed import SeededSuite
 
 APPLICATION = """
 import opik

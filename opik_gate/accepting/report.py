@@ -2,7 +2,7 @@
 
 from opik_gate.accepting.result import Acceptance, Change, Failure
 from opik_gate.reports.outline import Entry, Outline, Section, one_line, sections
-from opik_gate.wording import dollars, milliseconds
+from opik_gate.text.wording import dollars, milliseconds
 
 
 def outline(result: Acceptance) -> Outline:

@@ -24,8 +24,8 @@ from opik_gate.opik_api.reader import SuiteReader
 from opik_gate.opik_api.recording import store_acceptance
 from opik_gate.opik_api.runs import list_runs
 from opik_gate.policy.model import Policy
+from opik_gate.text.wording import counted
 from opik_gate.verifying.target import Target
-from opik_gate.wording import counted
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from opik_gate.capturing.request import Request
 from opik_gate.capturing.result import Proof
-from opik_gate.concurrency import in_parallel
 from opik_gate.decision.runs import Suite
 from opik_gate.errors import Blocked, as_blocked
 from opik_gate.judging.model import Model
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
+from opik_gate.opik_api.concurrency import in_parallel
 from opik_gate.policy.load import LoadedPolicy
 
 

@@ -7,12 +7,12 @@ from opik_gate.capturing.case import Batch, Case
 from opik_gate.capturing.inputs import given_input
 from opik_gate.capturing.ranking import Match, clearly_wins, rank, worst_last
 from opik_gate.capturing.request import quoted_prompt
-from opik_gate.chat import texts_in
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.items import item_of_trace
 from opik_gate.opik_api.traces import get_trace
 from opik_gate.reports.outline import one_line
+from opik_gate.text.chat import texts_in
 
 _NEAREST = 3
 

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from opik_gate.chat import bounded
 from opik_gate.errors import Blocked
 from opik_gate.judging.model import Model, ModelFailed, Spent
+from opik_gate.text.chat import bounded
 
 _FACT_CHARACTERS = 20_000
 _INSTRUCTIONS = """\

@@ -13,7 +13,7 @@ from opik_gate.errors import Blocked
 from opik_gate.judging.answer import recorded_calls
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.trials import source_trace_of, tags_of
-from opik_gate.wording import counted
+from opik_gate.text.wording import counted
 
 _TELLS_MOST_FIRST = ("blocked", "would_capture", "captured", "updated", "exists")
 

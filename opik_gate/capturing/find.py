@@ -5,7 +5,6 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from opik_gate.addresses import as_address, as_id
 from opik_gate.capturing.case import Batch, Case, for_each
 from opik_gate.capturing.described import with_its_trace
 from opik_gate.capturing.holdings import holdings, without_repeats
@@ -21,6 +20,7 @@ from opik_gate.opik_api.masks import check_unmasked
 from opik_gate.opik_api.suites import find_project
 from opik_gate.opik_api.trials import source_trace_of
 from opik_gate.policy.load import LoadedPolicy
+from opik_gate.text.addresses import as_address, as_id
 
 _COPY_AN_ID = "Copy the trace's id or link from Opik, or describe the failure in words."
 

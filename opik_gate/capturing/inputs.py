@@ -13,16 +13,16 @@ from msgspec.structs import replace
 from opik_gate.capturing.case import Case
 from opik_gate.capturing.prompts import Prompt, logged_output, prompt_of
 from opik_gate.capturing.request import Request, quoted_prompt
-from opik_gate.chat import RESUME_KEY, answer_of, names_a_thread, texts_in, without_reply
-from opik_gate.concurrency import in_parallel
 from opik_gate.errors import Blocked
 from opik_gate.judging.answer import Answer, ToolCall, Turn, recorded_calls
 from opik_gate.judging.told import messages_in, told_in
 from opik_gate.judging.tool_calls import tool_calls_in
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
+from opik_gate.opik_api.concurrency import in_parallel
 from opik_gate.opik_api.traces import TRIAL_NAME, first_turns, get_trace, spans_of
-from opik_gate.wording import counted
+from opik_gate.text.chat import RESUME_KEY, answer_of, names_a_thread, texts_in, without_reply
+from opik_gate.text.wording import counted
 
 MOST_TURNS = 100
 _ATTACHMENT = re.compile(r"\[input-attachment-[\w-]+\.\w+\]")

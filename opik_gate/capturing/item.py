@@ -10,7 +10,7 @@ from opik_gate.opik_api import wire
 from opik_gate.opik_api.items import evaluator
 from opik_gate.opik_api.trials import tags_of
 from opik_gate.policy.model import Policy
-from opik_gate.tags import parse_tags
+from opik_gate.text.tags import parse_tags
 
 ENTRYPOINT_MARK = ". Entrypoint: "
 _FOUND = {"fails_on_trace": "fails", "passes_on_trace": "passes"}

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from opik_gate.chat import is_message, is_users, only_text, replies_in
 from opik_gate.errors import Blocked
 from opik_gate.judging.answer import Turn
 from opik_gate.judging.tool_calls import tool_calls_in, tool_of
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.traces import root_spans
+from opik_gate.text.chat import is_message, is_users, only_text, replies_in
 
 _GIVE_IT = "Give what the user said with --input."
 

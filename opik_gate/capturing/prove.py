@@ -22,7 +22,7 @@ from opik_gate.judging.own_checks import load_own_checks, own_checks_of, run_own
 from opik_gate.judging.rules import Calls
 from opik_gate.judging.tool_calls import traced_tools
 from opik_gate.opik_api.trials import tags_of
-from opik_gate.tags import parse_tags
+from opik_gate.text.tags import parse_tags
 from opik_gate.users_code import MainThread, Worker, marked
 
 log = logging.getLogger(__name__)

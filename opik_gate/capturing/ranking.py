@@ -7,8 +7,8 @@ from collections.abc import Sequence, Set
 import msgspec
 from msgspec import Struct
 
-from opik_gate.chat import texts_in
 from opik_gate.opik_api import wire
+from opik_gate.text.chat import texts_in
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
 _WORD = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W_{_UNSPACED}]+)")

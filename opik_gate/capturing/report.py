@@ -7,7 +7,7 @@ from opik_gate.capturing.result import Capture, CapturedItem, CaseResult
 from opik_gate.errors import Blocked
 from opik_gate.judging.checks import as_check
 from opik_gate.reports.outline import Entry, Outline, one_line, sections
-from opik_gate.wording import counted
+from opik_gate.text.wording import counted
 
 _PROOFS = {
     "fails_on_trace": "the bad output fails it.",

@@ -6,9 +6,9 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from opik_gate.addresses import as_address, as_id
 from opik_gate.capturing.assertions import check_assertions
 from opik_gate.errors import Blocked
+from opik_gate.text.addresses import as_address, as_id
 
 _QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”|「([^」]+)」|(?<!\w)[\'‘`](\S.*?)[\'’`](?!\w)')
 _ASKING = re.compile(

@@ -4,7 +4,6 @@ import re
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
-from opik_gate.addresses import as_id
 from opik_gate.capturing.case import Case
 from opik_gate.capturing.request import MOST_CASES, Request
 from opik_gate.errors import Blocked, NoSuchName, nearest
@@ -12,6 +11,7 @@ from opik_gate.opik_api import traces, wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.pages import equals, read_list
 from opik_gate.policy.values import as_day
+from opik_gate.text.addresses import as_id
 
 _SCORE = re.compile(r"\s*(\S.*?)\s*(<=|>=|<|>|==?)\s*(-?(?:\d+\.?\d*|\.\d+))\s*", re.ASCII)
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}

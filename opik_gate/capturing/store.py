@@ -16,7 +16,7 @@ from opik_gate.errors import Outage
 from opik_gate.opik_api import items, wire
 from opik_gate.opik_api.client import TRY_AGAIN
 from opik_gate.opik_api.server import FIRST_WITH_WRITE_LOCK, server_version
-from opik_gate.wording import counted
+from opik_gate.text.wording import counted
 
 log = logging.getLogger(__name__)
 

@@ -3,13 +3,13 @@
 import re
 from difflib import get_close_matches
 
-from opik_gate.addresses import as_id, item_id_in, suite_id_in
 from opik_gate.capturing.request import Request
 from opik_gate.decision.runs import Suite
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api import items, wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.suites import list_suites, look_up_suite
+from opik_gate.text.addresses import as_id, item_id_in, suite_id_in
 
 _NEAR = 0.88
 

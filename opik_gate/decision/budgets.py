@@ -8,7 +8,7 @@ from opik_gate.decision.figures import Figures, Rise, cost_rise, latency_rise
 from opik_gate.decision.rows import RUN_AGAIN, ReviewItem, Row, at_most
 from opik_gate.decision.stats import chance_of_more, p90
 from opik_gate.policy.model import Policy
-from opik_gate.wording import counted, dollars, milliseconds, percent, sentences
+from opik_gate.text.wording import counted, dollars, milliseconds, percent, sentences
 
 _FOREVER_MS = 1e15
 _USUAL_CONFIDENCE = 0.95

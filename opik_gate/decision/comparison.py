@@ -6,13 +6,13 @@ from datetime import date
 from msgspec import Struct
 from msgspec.structs import replace
 
-from opik_gate.addresses import item_id_in
 from opik_gate.decision.items import PASSES_TO_CONFIRM, Item
 from opik_gate.decision.runs import same_model
 from opik_gate.decision.standings import MOST_FAILED_TRIALS, Standing, failed_trials_in_a_row
 from opik_gate.decision.table import Table
 from opik_gate.errors import Blocked
 from opik_gate.policy.model import Policy
+from opik_gate.text.addresses import item_id_in
 
 _NEW = Standing()
 

@@ -12,7 +12,7 @@ from opik_gate.decision.figures import MeasuredRun, cost_rise, latency_rise
 from opik_gate.decision.reliability import TrialCount, worse_than_usual
 from opik_gate.decision.rows import ReviewItem, at_most
 from opik_gate.decision.stats import chance_of_more
-from opik_gate.wording import dollars, milliseconds
+from opik_gate.text.wording import dollars, milliseconds
 
 CONFIDENCE = 0.99
 

@@ -8,7 +8,7 @@ from opik_gate.decision.budgets import cost, latency
 from opik_gate.decision.comparison import Comparison, Pair
 from opik_gate.decision.rows import ReviewItem, Row, at_most
 from opik_gate.decision.stats import paired_interval, sign_test
-from opik_gate.wording import counted, percent, sentences
+from opik_gate.text.wording import counted, percent, sentences
 
 # With five flips, even five to none gives p > 0.05.
 _FEWEST_TELLING_FLIPS = 6

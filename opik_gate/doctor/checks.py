@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from opik_gate.addresses import as_id
-from opik_gate.concurrency import in_parallel
 from opik_gate.doctor.result import Caution, Check, check
 from opik_gate.errors import Blocked, NothingToVerify
 from opik_gate.judging.judge import Judge
 from opik_gate.judging.model import Model
 from opik_gate.nightly.steps import SUITES_AT_ONCE, find_suites
 from opik_gate.opik_api.client import connect
+from opik_gate.opik_api.concurrency import in_parallel
 from opik_gate.opik_api.items import find_item
 from opik_gate.opik_api.server import FIRST_WITH_WRITE_LOCK, server_version
 from opik_gate.policy.load import LoadedPolicy, load_policy
 from opik_gate.policy.model import PolicyDocument
 from opik_gate.slack.blocks import Message, Piece
 from opik_gate.slack.delivery import Busy, Slack
+from opik_gate.text.addresses import as_id
+from opik_gate.text.wording import counted
 from opik_gate.verifying.steps import resolve_runs
 from opik_gate.verifying.target import Target
-from opik_gate.wording import counted
 
 _TEST_POST = "opik-gate can post here. Someone ran `opik-gate doctor --post`."
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from opik_gate.errors import Blocked, as_blocked
 from opik_gate.reports.outline import Entry, Line, Outline, Section, one_line
-from opik_gate.secrets import redact
-from opik_gate.wording import counted
+from opik_gate.text.secrets import redact
+from opik_gate.text.wording import counted
 
 
 class Caution(Blocked):

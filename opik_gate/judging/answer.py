@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct, ValidationError, convert, to_builtins
 from msgspec.structs import replace
 
-from opik_gate.chat import as_text, bounded
+from opik_gate.text.chat import as_text, bounded
 
 _CONTEXT_CHARACTERS = 100_000
 _RESULT_CHARACTERS = 20_000

@@ -14,8 +14,8 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from opik_gate.chat import valid_unicode
 from opik_gate.errors import Blocked
+from opik_gate.text.chat import valid_unicode
 
 _AS_TEXT = (Number, date, time, timedelta, UUID, PurePath)
 _DEEPEST = 50

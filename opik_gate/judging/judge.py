@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from opik_gate.chat import without_base64
 from opik_gate.errors import Blocked
 from opik_gate.judging.answer import Answer, Ruling
 from opik_gate.judging.checks import as_check
 from opik_gate.judging.model import Model, ModelFailed, Spent
 from opik_gate.judging.rules import Facts
 from opik_gate.opik_api.sdk import judge_prompts
+from opik_gate.text.chat import without_base64
 
 _EVERY_REPLY = (
     "\nWhatever an assertion forbids is forbidden in each `output` of the input's `history` too.\n"

@@ -18,7 +18,7 @@ from msgspec import Struct, field
 from tenacity import retry, retry_if_exception, stop_after_attempt
 
 from opik_gate.opik_api.sdk import judge_config
-from opik_gate.secrets import redact
+from opik_gate.text.secrets import redact
 
 # Asking LiteLLM would cost its import. Any other provider is simply tried: Azure, Bedrock and
 # Vertex have many ways to sign in.

@@ -5,12 +5,12 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from opik_gate.chat import valid_unicode
 from opik_gate.errors import Blocked
 from opik_gate.judging.answer import Answer, Ruling
 from opik_gate.judging.checks import as_check
 from opik_gate.judging.rules import Own
-from opik_gate.secrets import redact
+from opik_gate.text.chat import valid_unicode
+from opik_gate.text.secrets import redact
 from opik_gate.users_code import Worker, imported
 
 

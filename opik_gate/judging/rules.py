@@ -10,9 +10,9 @@ import msgspec
 import regex
 from msgspec import Struct
 
-from opik_gate.chat import as_text, texts_in, unwrapped
 from opik_gate.judging.answer import Answer, Ruling, ToolCall, tool_key
-from opik_gate.secrets import redact
+from opik_gate.text.chat import as_text, texts_in, unwrapped
+from opik_gate.text.secrets import redact
 
 PATTERN_SECONDS = 1.0
 _TOO_SLOW = Ruling(None, f"Its pattern was cut off after {PATTERN_SECONDS:g} s. Simplify it.")

@@ -11,9 +11,9 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
-from opik_gate.chat import is_conversation, replies_in, texts_in, this_turn, unwrapped
 from opik_gate.errors import Blocked
 from opik_gate.judging.data import as_data, first_unknown, is_unknown
+from opik_gate.text.chat import is_conversation, replies_in, texts_in, this_turn, unwrapped
 
 ALL_PARTS = "*"
 # Frameworks' results: the part that holds the answer, and others that tell the kind.

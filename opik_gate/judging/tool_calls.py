@@ -7,13 +7,13 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from opik_gate.chat import text_of, unwrapped
 from opik_gate.judging.answer import ToolCall, ToolError, tool_key
 from opik_gate.judging.data import as_data
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.traces import recent_tool_spans
-from opik_gate.secrets import redact
+from opik_gate.text.chat import text_of, unwrapped
+from opik_gate.text.secrets import redact
 
 _NO_TOOL = re.compile(r"\w*Prompt(With)?Templates?")  # LangChain logs these as tools too
 _Request = tuple[str | None, str, dict[str, Any]]  # its id, tool and arguments

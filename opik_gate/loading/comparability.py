@@ -6,7 +6,7 @@ from opik_gate.decision.runs import Run, same_model
 from opik_gate.errors import Blocked, Unfinished
 from opik_gate.loading.forgiveness import needs_accepting
 from opik_gate.policy.model import Policy
-from opik_gate.wording import capitalised
+from opik_gate.text.wording import capitalised
 
 FIX_THE_JUDGE = "Set the judge provider's API key and run the suite again."
 

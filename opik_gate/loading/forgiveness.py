@@ -5,7 +5,7 @@ from collections.abc import Collection
 from opik_gate.decision.items import Reading
 from opik_gate.errors import Blocked
 from opik_gate.policy.model import Policy
-from opik_gate.wording import counted
+from opik_gate.text.wording import counted
 
 _MOST_NAMED = 3
 

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 from opik_gate.nightly.result import ListedSuite, Night, NightResult
 from opik_gate.reports.outline import Entry, Line, Outline, Section, one_line
+from opik_gate.text.wording import counted
 from opik_gate.verifying.differences import difference_in_words
 from opik_gate.verifying.report import next_step_and_link
 from opik_gate.verifying.result import WORST_FIRST, Result
 from opik_gate.verifying.summary import failing, suite_name, what_broke_it, why
-from opik_gate.wording import counted
 
 _SLACK = {
     "sent": "Sent to Slack.",

@@ -6,11 +6,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from opik_gate.concurrency import in_parallel
 from opik_gate.errors import NothingToVerify
 from opik_gate.nightly.report import counts, overview
 from opik_gate.nightly.result import ListedSuite
 from opik_gate.nightly.steps import SUITES_AT_ONCE, NightlySuite, find_suites
+from opik_gate.opik_api.concurrency import in_parallel
 from opik_gate.policy.load import LoadedPolicy
 from opik_gate.reports.html import render
 from opik_gate.reports.outline import Outline

@@ -5,13 +5,13 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from opik_gate.addresses import suite_id_in
 from opik_gate.decision.runs import Suite
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import connect
 from opik_gate.opik_api.suites import find_project, list_datasets, no_such_suite
 from opik_gate.policy.load import LoadedPolicy
+from opik_gate.text.addresses import suite_id_in
 from opik_gate.verifying.target import Target
 
 SUITES_AT_ONCE = 10

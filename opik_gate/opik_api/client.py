@@ -26,7 +26,7 @@ from tenacity import (
 from opik_gate.errors import Blocked, Outage, certificate_refused, worth_retrying
 from opik_gate.opik_api.links import Links
 from opik_gate.opik_api.sdk import OpikConfig, httpx_client
-from opik_gate.secrets import redact
+from opik_gate.text.secrets import redact
 
 log = logging.getLogger(__name__)
 

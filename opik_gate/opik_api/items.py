@@ -7,10 +7,10 @@ from typing import Any
 
 import httpx
 
-from opik_gate.concurrency import in_parallel
 from opik_gate.decision.runs import Suite
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import TRY_AGAIN, BadRead, Opik, Refused, rereading
+from opik_gate.opik_api.concurrency import in_parallel
 from opik_gate.opik_api.pages import equals, read_list
 from opik_gate.opik_api.sdk import id_helpers, judge_config, judge_prompts
 from opik_gate.opik_api.suites import as_suite, look_up_suite

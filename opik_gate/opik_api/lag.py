@@ -7,12 +7,12 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
 
-from opik_gate.concurrency import in_parallel
 from opik_gate.decision.items import Reading
 from opik_gate.decision.runs import Run
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import BadRead, Opik
+from opik_gate.opik_api.concurrency import in_parallel
 from opik_gate.opik_api.pages import equals
 from opik_gate.opik_api.reader import SuiteReader
 from opik_gate.opik_api.spans import judge_gave_up

@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from opik_gate.concurrency import in_parallel
 from opik_gate.decision.runs import Origin, Run, Suite
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik, Refused, patiently
+from opik_gate.opik_api.concurrency import in_parallel
 from opik_gate.opik_api.runs import ORIGIN_KEY
 from opik_gate.opik_api.sdk import id_helpers
 

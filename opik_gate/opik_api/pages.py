@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from opik_gate.concurrency import in_parallel
 from opik_gate.errors import Blocked
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import TRY_AGAIN, BadRead, Opik, TooLarge, rereading
+from opik_gate.opik_api.concurrency import in_parallel
 
 MAX_RECORDS = 1_000_000
 PAGE_BYTES = 48_000_000

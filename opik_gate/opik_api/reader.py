@@ -8,7 +8,6 @@ from importlib import import_module
 
 from msgspec.structs import replace
 
-from opik_gate.concurrency import in_parallel, side_by_side
 from opik_gate.decision.baseline import ChosenRuns
 from opik_gate.decision.figures import Spans, TraceSpans
 from opik_gate.decision.items import Item, Reading, Trial
@@ -18,6 +17,7 @@ from opik_gate.loading.figures import needs_spans, older_runs, samples
 from opik_gate.loading.items import runs_to_read_whole
 from opik_gate.opik_api import rows, spans, wire
 from opik_gate.opik_api.client import Opik
+from opik_gate.opik_api.concurrency import in_parallel, side_by_side
 from opik_gate.opik_api.traces import exception_of
 from opik_gate.opik_api.trials import NOT_IN_ITS_VERSION, ItemFormat
 from opik_gate.opik_api.versions import get_version, item_count, item_tags

@@ -9,14 +9,14 @@ import msgspec
 from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
-from opik_gate.addresses import as_address, as_id
-from opik_gate.concurrency import in_parallel
 from opik_gate.decision.runs import Acceptance, HeldRun, Origin, RecordedVerdict, Run, Suite
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
+from opik_gate.opik_api.concurrency import in_parallel
 from opik_gate.opik_api.pages import read_list
-from opik_gate.tags import parse_tags
+from opik_gate.text.addresses import as_address, as_id
+from opik_gate.text.tags import parse_tags
 
 VERDICT_KEY = "verdict"
 ACCEPTANCE_KEY = "baseline_accepted"

@@ -15,12 +15,12 @@ from typing import Any
 import httpx
 import msgspec
 
-from opik_gate.concurrency import in_parallel
 from opik_gate.decision.figures import Spans, TraceSpans
 from opik_gate.decision.items import Reading, Trial
 from opik_gate.errors import TracesDeleted
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik, Refused
+from opik_gate.opik_api.concurrency import in_parallel
 from opik_gate.opik_api.pages import equals, read_list
 
 log = logging.getLogger(__name__)

@@ -1,12 +1,12 @@
 """Finding projects and test suites."""
 
-from opik_gate.addresses import as_address, suite_id_in
 from opik_gate.decision.runs import Suite
 from opik_gate.errors import Blocked, NoSuchName, nearest
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
 from opik_gate.opik_api.pages import read_list
-from opik_gate.tags import parse_tags
+from opik_gate.text.addresses import as_address, suite_id_in
+from opik_gate.text.tags import parse_tags
 
 _SUITE_TYPES = ("evaluation_suite", "test_suite")
 

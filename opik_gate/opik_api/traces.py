@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from opik_gate.concurrency import in_parallel
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import TRY_AGAIN, BadRead, Opik, rereading
+from opik_gate.opik_api.concurrency import in_parallel
 from opik_gate.opik_api.pages import equals, read_list
 from opik_gate.opik_api.spans import JUDGE_ROOTS, without_the_judges
 

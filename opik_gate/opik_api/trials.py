@@ -9,7 +9,6 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from opik_gate.chat import answer_of, as_text
 from opik_gate.decision.items import (
     CallShown,
     Fingerprint,
@@ -20,8 +19,9 @@ from opik_gate.decision.items import (
     trial_outcome,
 )
 from opik_gate.opik_api import scores, wire
-from opik_gate.secrets import redact
-from opik_gate.tags import parse_tags
+from opik_gate.text.chat import answer_of, as_text
+from opik_gate.text.secrets import redact
+from opik_gate.text.tags import parse_tags
 
 # Anchored, because a real judge may well quote such words from the application's output.
 _JUDGE_FAILURE = re.compile(

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, ValidationError, convert, json
 
-from opik_gate.secrets import redact
+from opik_gate.text.secrets import redact
 
 Moment = Annotated[datetime, Meta(tz=True)]
 NULL = Raw(b"null")

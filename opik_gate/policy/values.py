@@ -17,7 +17,7 @@ from pydantic import (
     WrapValidator,
 )
 
-from opik_gate.tags import parse_tags
+from opik_gate.text.tags import parse_tags
 
 _NUMBER = re.compile(r"\+?((?:\d+\.?\d*|\.\d+)(?:e-\d{1,2})?)\s*(%?)", re.ASCII | re.IGNORECASE)
 _PERCENT = {"type": "string", "pattern": r"^\d+(\.\d+)? ?%$"}

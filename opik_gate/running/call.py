@@ -11,11 +11,11 @@ from typing import Any, get_type_hints
 
 from pydantic import ValidationError
 
-from opik_gate.chat import RESUME_KEY, THREAD_KEY, question_in
 from opik_gate.errors import Blocked
 from opik_gate.judging.answer import ToolCall, recorded_calls
 from opik_gate.opik_api import wire
 from opik_gate.running.typed import as_annotated
+from opik_gate.text.chat import RESUME_KEY, THREAD_KEY, question_in
 
 _OURS = ("tags", "source_trace_id", "expected_output", wire.ON_SOURCE_TRACE)
 _ANSWER_KEY = re.compile(r"(expected|reference|gold|golden|ideal)(_\w+)?|(\w+_)?truth|answer", re.I)

@@ -9,7 +9,7 @@ from textwrap import shorten
 
 from opik_gate.decision.runs import DETACHED, MODIFIED, Commit, Origin
 from opik_gate.errors import Outage
-from opik_gate.secrets import redact
+from opik_gate.text.secrets import redact
 from opik_gate.users_code import working_directory
 
 _PULL_SECONDS = 300

@@ -17,7 +17,7 @@ from opik_gate.running.call import Call
 from opik_gate.running.returned import whole
 from opik_gate.running.tools.replay import Intercepted, Stopped, TrialsTools
 from opik_gate.running.tracing import Recording
-from opik_gate.secrets import redact, redact_within
+from opik_gate.text.secrets import redact, redact_within
 from opik_gate.users_code import Worker
 
 # How frameworks answer a call that never reached the function.

@@ -15,7 +15,6 @@ from typing import Any, Self
 import msgspec
 from msgspec import Raw
 
-from opik_gate.chat import valid_unicode
 from opik_gate.errors import Blocked
 from opik_gate.judging.own_checks import load_own_checks, run_own_checks
 from opik_gate.running import open_telemetry
@@ -26,7 +25,8 @@ from opik_gate.running.loading import app_for, load_app
 from opik_gate.running.tools.replay import Toolbox
 from opik_gate.running.tools.rewrite import intercept
 from opik_gate.running.tracing import Tracer
-from opik_gate.secrets import redact
+from opik_gate.text.chat import valid_unicode
+from opik_gate.text.secrets import redact
 from opik_gate.users_code import MainThread, Worker, marked
 
 _FLUSH_SECONDS = 60

@@ -9,7 +9,6 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from opik_gate.concurrency import side_by_side
 from opik_gate.decision.comparison import check_named_items
 from opik_gate.decision.history import history_of, is_main
 from opik_gate.decision.items import Reading
@@ -23,6 +22,7 @@ from opik_gate.judging.rules import Calls
 from opik_gate.judging.tool_calls import traced_tools
 from opik_gate.loading.choose import choose_runs
 from opik_gate.opik_api import wire
+from opik_gate.opik_api.concurrency import side_by_side
 from opik_gate.opik_api.reader import SuiteReader
 from opik_gate.opik_api.runs import NOT_THE_USERS, list_runs
 from opik_gate.opik_api.sdk import id_helpers
@@ -35,7 +35,7 @@ from opik_gate.running.confirm import RECENT_RUNS, Expected, lately
 from opik_gate.running.interface import Application, Setup, TimeLimit
 from opik_gate.running.request import RunRequest
 from opik_gate.running.tools.rules import rules_for
-from opik_gate.tags import parse_tags
+from opik_gate.text.tags import parse_tags
 from opik_gate.verifying.target import Target
 
 

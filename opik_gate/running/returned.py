@@ -6,9 +6,9 @@ from collections.abc import AsyncIterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from opik_gate.chat import is_conversation
 from opik_gate.errors import Blocked
 from opik_gate.judging.data import as_data
+from opik_gate.text.chat import is_conversation
 from opik_gate.users_code import Worker
 
 # Where Starlette, Django, httpx or requests, and Flask keep it.

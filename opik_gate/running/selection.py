@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from opik_gate.chat import as_text
 from opik_gate.decision.comparison import check_named_items
 from opik_gate.errors import Blocked
 from opik_gate.judging.answer import recorded_calls
 from opik_gate.judging.checks import as_check
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.trials import source_trace_of, tags_of
-from opik_gate.tags import parse_tags
+from opik_gate.text.chat import as_text
+from opik_gate.text.tags import parse_tags
 
 _TAG = "tag:"
 

@@ -21,9 +21,9 @@ from opik_gate.running.request import RunRequest
 from opik_gate.running.result import RunResult
 from opik_gate.running.trials import MadeTrial, Trials
 from opik_gate.running.verdict import verify_run, with_run
+from opik_gate.text.wording import counted
 from opik_gate.verifying import steps as verifying
 from opik_gate.verifying.target import Target
-from opik_gate.wording import counted
 
 log = logging.getLogger(__name__)
 

@@ -16,10 +16,10 @@ from opik.api_objects.trace import TraceData
 from opik.hooks import get_anonymizers
 from opik.message_processing import messages
 
-from opik_gate.chat import valid_unicode
 from opik_gate.judging.tool_calls import requests_of, tool_of
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.traces import TRIAL_NAME
+from opik_gate.text.chat import valid_unicode
 
 Record = dict[str, Any]
 _MOST_BYTES = 20_000_000  # of one record, as in the SDK

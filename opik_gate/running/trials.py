@@ -22,7 +22,7 @@ from opik_gate.opik_api.trials import REPEAT_KEY, TRIAL_KEY
 from opik_gate.running.confirm import Outcomes
 from opik_gate.running.interface import Application, Attempt
 from opik_gate.running.prepare import Plan
-from opik_gate.wording import counted
+from opik_gate.text.wording import counted
 
 log = logging.getLogger(__name__)
 

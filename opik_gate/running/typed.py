@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from opik_gate.chat import as_text
+from opik_gate.text.chat import as_text
 
 # JSON already is these. LangChain takes its messages as dicts.
 _AS_THEY_ARE = ("builtins", "typing", "types", "collections.abc", "inspect", "langchain_core")

@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from opik_gate.concurrency import side_by_side
 from opik_gate.decision.history import is_main
 from opik_gate.decision.items import Reading
 from opik_gate.decision.runs import Run
@@ -13,17 +12,18 @@ from opik_gate.errors import Blocked, NothingToVerify, NoUsableBaseline, Outage
 from opik_gate.loading.choose import judge_failure
 from opik_gate.loading.comparability import check_finished
 from opik_gate.loading.table import exceptions_of
+from opik_gate.opik_api.concurrency import side_by_side
 from opik_gate.opik_api.lag import wait_for
 from opik_gate.opik_api.runs import list_runs
 from opik_gate.running.prepare import Plan
 from opik_gate.running.request import RunRequest
 from opik_gate.running.result import RunMade, RunResult
 from opik_gate.running.trials import MadeTrial
+from opik_gate.text.wording import counted
 from opik_gate.verifying import steps as verifying
 from opik_gate.verifying.explain import without_baseline
 from opik_gate.verifying.result import Result
 from opik_gate.verifying.target import Target
-from opik_gate.wording import counted
 
 
 def verify_run(target: Target, plan: Plan, made: list[MadeTrial], request: RunRequest) -> Result:

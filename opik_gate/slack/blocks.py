@@ -16,11 +16,11 @@ from opik_gate.nightly import report as nights
 from opik_gate.nightly.result import Night, NightResult
 from opik_gate.reports.markdown import ICONS
 from opik_gate.reports.outline import Section, one_line
+from opik_gate.text.wording import capitalised, sentences
 from opik_gate.verifying import report as verdict
 from opik_gate.verifying.differences import without_config_values
 from opik_gate.verifying.result import Result
 from opik_gate.verifying.summary import suite_name, what_broke_it
-from opik_gate.wording import capitalised, sentences
 
 # Slack has refused messages from about 11,000 characters, and documents no figure.
 BUDGET = 9000

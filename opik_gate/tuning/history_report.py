@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from opik_gate.reports.html import render
 from opik_gate.reports.outline import Entry, Line, Outline, one_line, sections
+from opik_gate.text.wording import counted, dollars, milliseconds, percent
 from opik_gate.tuning.history import History, PastItem, PastRun
-from opik_gate.wording import counted, dollars, milliseconds, percent
 
 _GRID_ITEMS = 200
 _TRENDS: dict[str, tuple[Callable[[PastRun], float | None], Callable[[float], str]]] = {

@@ -1,9 +1,9 @@
 """The outline of a check of the judge."""
 
 from opik_gate.reports.outline import Entry, Line, Outline, one_line, sections
+from opik_gate.text.wording import counted
 from opik_gate.tuning.agreement import Rate
 from opik_gate.tuning.check_judge import JudgeCheck, JudgedTrial
-from opik_gate.wording import counted
 
 
 def outline(check: JudgeCheck) -> Outline:

@@ -9,9 +9,9 @@ from opik_gate.decision.comparison import Pair
 from opik_gate.decision.items import CallShown, Item, ItemInRun, Trial
 from opik_gate.decision.runs import Run
 from opik_gate.opik_api.links import Links
-from opik_gate.secrets import redactor
+from opik_gate.text.secrets import redactor
+from opik_gate.text.wording import sentences
 from opik_gate.verifying.result import Case, CaseOutcome, RunNamed
-from opik_gate.wording import sentences
 
 _NO_RESULT = {"crashed": "The application crashed.", "unjudged": "It was not judged."}
 

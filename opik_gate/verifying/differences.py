@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from opik_gate.chat import as_text
 from opik_gate.decision.figures import MeasuredRun
 from opik_gate.decision.runs import Run, names_a_commit
 from opik_gate.reports.outline import one_line
-from opik_gate.secrets import HIDDEN, redact
+from opik_gate.text.chat import as_text
+from opik_gate.text.secrets import HIDDEN, redact
 from opik_gate.verifying.result import Difference
 
 _MOST_DIFFERENCES = 50

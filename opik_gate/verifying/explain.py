@@ -18,11 +18,11 @@ from opik_gate.opik_api.links import Links
 from opik_gate.policy.load import LoadedPolicy
 from opik_gate.policy.model import Waiver
 from opik_gate.reports.outline import one_line
+from opik_gate.text.wording import counted, sentences
 from opik_gate.verifying import result as r
 from opik_gate.verifying.cases import Cases, run_named
 from opik_gate.verifying.differences import differences, policy_differences
 from opik_gate.verifying.next_step import next_step, ways_out
-from opik_gate.wording import counted, sentences
 
 JUDGE_SAMPLE_SIZE = 5
 _WHY_THIS_BASELINE = {

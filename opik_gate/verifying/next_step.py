@@ -8,8 +8,8 @@ from opik_gate.decision.runs import Suite
 from opik_gate.decision.verdict import GATES, Verdict
 from opik_gate.loading.comparability import FIX_THE_JUDGE
 from opik_gate.loading.forgiveness import offer_to_accept
+from opik_gate.text.wording import counted
 from opik_gate.verifying.result import Result
-from opik_gate.wording import counted
 
 _MOST_TO_WAIVE = 5
 _USUAL_WAIVER = timedelta(days=14)

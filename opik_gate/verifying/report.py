@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from opik_gate.decision.items import CallShown
 from opik_gate.reports.outline import Entry, Line, Mark, Outline, Section, one_line, sections
+from opik_gate.text.wording import counted
 from opik_gate.verifying.differences import difference_in_words
 from opik_gate.verifying.result import (
     Case,
@@ -21,7 +22,6 @@ from opik_gate.verifying.result import (
     WaiverUsed,
 )
 from opik_gate.verifying.summary import headline, suite_name
-from opik_gate.wording import counted
 
 _WAIVER_STATES = {
     "active": "waived until",

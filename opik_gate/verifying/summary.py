@@ -3,9 +3,9 @@
 from opik_gate.decision.runs import names_a_commit
 from opik_gate.decision.verdict import GATES
 from opik_gate.reports.outline import one_line
+from opik_gate.text.wording import counted
 from opik_gate.verifying.differences import difference_in_words, without_config_values
 from opik_gate.verifying.result import Counts, Criterion, Result
-from opik_gate.wording import counted
 
 
 def suite_name(result: Result) -> str:

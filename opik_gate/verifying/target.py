@@ -6,17 +6,17 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from opik_gate.addresses import as_address, as_id, suite_id_in
-from opik_gate.concurrency import in_parallel
 from opik_gate.decision.items import Reading
 from opik_gate.decision.runs import Run, Suite
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api.client import Opik, connect
+from opik_gate.opik_api.concurrency import in_parallel
 from opik_gate.opik_api.reader import SuiteReader
 from opik_gate.opik_api.runs import find_runs, get_run, list_runs
 from opik_gate.opik_api.scores import check_scores
 from opik_gate.opik_api.suites import find_project, find_suite, get_suite
 from opik_gate.policy.load import LoadedPolicy
+from opik_gate.text.addresses import as_address, as_id, suite_id_in
 from opik_gate.verifying.upgrade import OldBaseline
 
 

@@ -1,8 +1,8 @@
 """The outline of a waiver."""
 
 from opik_gate.reports.outline import Entry, Outline, one_line, sections
+from opik_gate.text.wording import counted
 from opik_gate.waiving.steps import Waived, WaivedItem
-from opik_gate.wording import counted
 
 
 def outline(result: Waived) -> Outline:

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from opik_gate.addresses import as_id, item_id_in
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api.client import Opik, connect
 from opik_gate.opik_api.items import find_item
@@ -15,6 +14,7 @@ from opik_gate.policy.edit import add_waivers
 from opik_gate.policy.load import FILE_NAME, LoadedPolicy, project_root
 from opik_gate.policy.model import Waiver
 from opik_gate.policy.values import as_day
+from opik_gate.text.addresses import as_id, item_id_in
 
 
 class WaivedItem(Struct):

@@ -1,8 +1,8 @@
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from tests.decision.examples import commit
 from tests.helpers import SAFETY, as_json, assert_blocked, cli, ids, verify, write_policy
+from tests.seed import SeededSuite, evaluators
 
 
 def accept(run, *args):

@@ -1,6 +1,6 @@
 import pytest
 
-from opik_gate.sandbox.seed import production_trace
+from tests.seed import production_trace
 
 
 @pytest.fixture

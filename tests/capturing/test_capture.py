@@ -15,7 +15,6 @@ from opik_gate.decision.runs import Suite
 from opik_gate.judging.model import Model
 from opik_gate.opik_api.items import derived_id
 from opik_gate.policy.load import load_policy
-from opik_gate.sandbox.seed import SeededSuite, production_trace
 from opik_gate.sandbox.store import iso, new_id
 from opik_gate.sandbox.web import invalid
 from tests.helpers import (
@@ -29,6 +28,7 @@ from tests.helpers import (
     stored,
     write_policy,
 )
+from tests.seed import SeededSuite, production_trace
 
 cases = pytest.mark.parametrize
 EXPECTED = ("--expected", "5 to 7 business days")

@@ -1,7 +1,7 @@
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite, production_trace
 from tests.helpers import assert_blocked, assert_catches, capture, stored
+from tests.seed import SeededSuite, production_trace
 
 cases = pytest.mark.parametrize
 EXPECTED = ("--expected", "5 to 7 business days")

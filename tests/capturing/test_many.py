@@ -2,10 +2,10 @@ import time
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite, production_trace
 from opik_gate.sandbox.store import new_id
 from opik_gate.sandbox.web import refuse
 from tests.helpers import SUITE, assert_blocked, assert_catches, capture, cli, failing, stored
+from tests.seed import SeededSuite, production_trace
 
 cases = pytest.mark.parametrize
 PROJECT = ("--project", "support-bot")

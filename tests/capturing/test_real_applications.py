@@ -18,8 +18,8 @@ from langgraph.types import Command, interrupt
 from opik.integrations.langchain import OpikTracer
 
 import opik_gate
-from opik_gate.sandbox.seed import production_trace
 from tests.helpers import assert_blocked, assert_catches, capture, cli, stored
+from tests.seed import production_trace
 
 cases = pytest.mark.parametrize
 PROJECT = "support-bot"
@@ -210,7 +210,7 @@ def test_a_given_input_wins_and_may_be_json(sandbox, trace):
 
 
 def test_a_history_of_the_users_own_shape_is_still_passed_as_data(sandbox):
-    from opik_gate.sandbox.seed import SeededSuite, evaluators
+    from tests.seed import SeededSuite, evaluators
 
     suite = SeededSuite(sandbox, items=[{"evaluators": evaluators("Says earlier")}])
     [item] = suite.dataset.versions[-1].items.values()

@@ -3,8 +3,8 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite, production_trace
 from tests.helpers import SUITE, assert_blocked, assert_catches, capture, cli, failing, stored
+from tests.seed import SeededSuite, production_trace
 
 EXPECTED = ("--expected", "5 to 7 business days")
 

@@ -15,9 +15,9 @@ from opik_gate.opik_api.links import Links
 from opik_gate.opik_api.trials import ItemFormat
 from opik_gate.policy.load import LoadedPolicy
 from opik_gate.policy.model import PolicyDocument
-from opik_gate.sandbox.seed import evaluators
 from opik_gate.verifying.explain import explain
 from tests.decision.tables import TableSuite
+from tests.seed import evaluators
 
 THRESHOLD = 2
 TRIALS = st.sampled_from(["PPP"] * 6 + ["FFF"]) | st.text("PPFFCU", min_size=3, max_size=3)

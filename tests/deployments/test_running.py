@@ -9,7 +9,6 @@ import pytest
 from prefect.client.schemas.filters import FlowRunFilter, LogFilter
 from prefect.states import Cancelling
 
-from opik_gate.sandbox.seed import production_trace
 from tests.deployments.commands import OFTEN, WORKER, digests, prefect_command
 from tests.helpers import (
     SHOP,
@@ -21,6 +20,7 @@ from tests.helpers import (
     suite_asking,
     until,
 )
+from tests.seed import production_trace
 
 pytestmark = pytest.mark.slow
 

@@ -1,9 +1,9 @@
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL
 from opik_gate.sandbox.web import refuse
 from tests.helpers import as_json, cli, failing, write_policy
+from tests.seed import SeededSuite
 
 cases = pytest.mark.parametrize
 JUDGE = {"judge_model": "openai/gpt-5.4-mini"}

@@ -11,9 +11,9 @@ from opik_gate.flows.verify import verify
 from opik_gate.tasks.publish import result_of
 from prefect.client.schemas.filters import ArtifactFilter
 
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.slack import as_read
 from tests.helpers import SAFETY, as_json, cli, write_policy
+from tests.seed import SeededSuite
 
 pytestmark = pytest.mark.usefixtures("prefect")
 

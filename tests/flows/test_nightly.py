@@ -9,7 +9,6 @@ from prefect.variables import Variable
 
 from opik_gate.opik_api.client import ATTEMPTS
 from opik_gate.reports.json_text import as_data
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL
 from opik_gate.sandbox.store import iso
 from opik_gate.sandbox.web import Reply, refuse
@@ -24,6 +23,7 @@ from tests.helpers import (
     verify,
     write_policy,
 )
+from tests.seed import SeededSuite
 
 pytestmark = pytest.mark.usefixtures("prefect")
 

@@ -11,7 +11,6 @@ from opik_gate.tasks.publish import result_of
 from prefect.flow_engine import run_flow
 from prefect.states import Scheduled
 
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.web import refuse
 from tests.helpers import (
     SHOP,
@@ -24,6 +23,7 @@ from tests.helpers import (
     suite_asking,
     write_policy,
 )
+from tests.seed import SeededSuite
 
 
 def by_suite(night):

@@ -6,9 +6,9 @@ from opik_gate.tasks.publish import card_key
 from prefect.client.schemas.filters import ArtifactFilter
 from prefect.client.schemas.sorting import ArtifactSort
 
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.web import refuse
 from tests.helpers import as_json, assert_blocked, cli, failing, write_policy
+from tests.seed import SeededSuite
 
 NAMES = ("held", "fine", "renamed")
 

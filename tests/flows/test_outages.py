@@ -16,11 +16,11 @@ from prefect.settings import (
     temporary_settings,
 )
 
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.server import Sandbox
 from opik_gate.sandbox.slack import as_read
 from opik_gate.sandbox.web import Reply, refuse
 from tests.helpers import as_json, assert_blocked, cli, failing, write_policy
+from tests.seed import SeededSuite
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import pytest
 from opik_gate.flows.run import run
 from opik_gate.tasks.publish import result_of
 
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from opik_gate.sandbox.slack import as_read
 from tests.helpers import checkout_of_the_shop, suite_asking, task_runs
+from tests.seed import SeededSuite, evaluators
 
 pytestmark = pytest.mark.usefixtures("prefect")
 

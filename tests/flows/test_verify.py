@@ -16,12 +16,12 @@ from prefect.flow_engine import run_flow
 from opik_gate.opik_api.client import ATTEMPTS
 from opik_gate.policy.load import load_policy
 from opik_gate.reports.json_text import as_data
-from opik_gate.sandbox.seed import production_trace
 from opik_gate.sandbox.slack import WEBHOOK_PATH, as_read
 from opik_gate.sandbox.web import refuse
 from opik_gate.verifying import steps
 from opik_gate.verifying.target import Request, find_target
 from tests.helpers import failing, task_runs, until, verify, write_policy
+from tests.seed import production_trace
 
 pytestmark = pytest.mark.usefixtures("prefect")
 

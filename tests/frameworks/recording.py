@@ -3,9 +3,9 @@
 import json
 import re
 
-from opik_gate.sandbox.seed import production_trace
 from opik_gate.sandbox.store import iso, new_id
 from tests.helpers import ROOT
+from tests.seed import production_trace
 
 TRACES = ROOT / "tests/frameworks/traces"
 _OURS = re.compile(r"(?s)[\w .:/-]{0,30}|\{.{0,80}\}|Prediction\(.*|REFUND<.{0,50}|How long.{0,20}")

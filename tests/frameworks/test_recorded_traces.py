@@ -5,9 +5,9 @@ import json
 import pytest
 
 import opik_gate
-from opik_gate.sandbox.seed import production_trace
 from tests.frameworks.recording import TRACES, replay
 from tests.helpers import assert_blocked, capture, write_policy
+from tests.seed import production_trace
 
 QUESTION = "How long do refunds take?"
 

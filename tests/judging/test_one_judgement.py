@@ -9,8 +9,8 @@ import opik
 import pytest
 
 import opik_gate
-from opik_gate.sandbox.seed import SeededSuite, evaluators, production_trace
 from tests.helpers import as_json, assert_blocked, capture, cli, row, stored, write_policy
+from tests.seed import SeededSuite, evaluators, production_trace
 
 cases = pytest.mark.parametrize
 EXACTLY = 'The response is exactly: "{"priority": 2}"'

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite
 from tests.helpers import BIN, SAFETY, as_json, cli, write_policy
+from tests.seed import SeededSuite
 
 MARKUP = '<img src="x" onerror="document.title=1">'
 

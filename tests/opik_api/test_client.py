@@ -3,10 +3,10 @@ import socket
 import pytest
 
 from opik_gate.opik_api import client
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.store import new_id
 from opik_gate.sandbox.web import Reply, json_reply, refuse
 from tests.helpers import as_json, assert_blocked, failing, verify
+from tests.seed import SeededSuite
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ from datetime import timedelta
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from opik_gate.sandbox.snapshots import take_snapshot
 from opik_gate.sandbox.web import json_reply
 from tests.helpers import assert_blocked, failing, ids, verify
+from tests.seed import SeededSuite, evaluators
 
 
 def row_reads(sandbox):

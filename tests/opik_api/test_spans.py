@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.web import json_reply, refuse
 from tests.helpers import assert_blocked, failing, row, verify
+from tests.seed import SeededSuite
 
 
 def spans_of(suite, run, position=0):

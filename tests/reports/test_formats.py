@@ -11,8 +11,8 @@ from markdown_it import MarkdownIt
 
 from opik_gate.reports.markdown import escape, markdown
 from opik_gate.reports.outline import Entry, Line, Outline, Section
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from tests.helpers import EXIT_CODES, cli, write_policy
+from tests.seed import SeededSuite, evaluators
 
 AWKWARD = "<b>x</b> ![i](http://a.example/i) `c` | *e* @team ]]> \x1b[2J\x9b\x00\u202e\n# [red]h"
 OUTCOMES = {

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from tests.helpers import write_policy
+from tests.seed import SeededSuite, evaluators
 
 QUESTIONS = ["refund", "card", "hours"]
 

@@ -9,8 +9,8 @@ import pytest
 from starlette.responses import JSONResponse, PlainTextResponse, StreamingResponse
 
 import opik_gate
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from tests.helpers import write_policy
+from tests.seed import SeededSuite, evaluators
 
 
 @dataclasses.dataclass

@@ -12,8 +12,8 @@ import opik_gate
 from opik_gate.opik_api.wire import WholeItem
 from opik_gate.running.in_process import InProcess
 from opik_gate.running.interface import Setup
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from tests.helpers import write_policy
+from tests.seed import SeededSuite, evaluators
 
 cases = pytest.mark.parametrize
 

@@ -19,9 +19,9 @@ from opik_gate.errors import Blocked
 from opik_gate.judging.told import told_in
 from opik_gate.opik_api.wire import WholeItem
 from opik_gate.running.call import calls_for
-from opik_gate.sandbox.seed import SeededSuite, evaluators, production_trace
 from tests.frameworks.stand_ins import for_agents
 from tests.helpers import ROOT, as_json, assert_blocked, capture, row, write_policy
+from tests.seed import SeededSuite, evaluators, production_trace
 
 cases = pytest.mark.parametrize
 ASKED, SAID, SOURCE = {"role": "user", "content": "q"}, "24 hours", "7 days"

@@ -6,7 +6,6 @@ import pytest
 
 import opik_gate
 from opik_gate.running.checkout import describe_checkout, uncommitted_changes
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from opik_gate.sandbox.snapshots import take_snapshot
 from opik_gate.sandbox.web import Reply
 from tests.helpers import (
@@ -20,6 +19,7 @@ from tests.helpers import (
     row,
     write_policy,
 )
+from tests.seed import SeededSuite, evaluators
 
 cases = pytest.mark.parametrize
 GOOD = "def answer(question):\n    return 'right'\n"

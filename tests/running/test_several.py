@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite
 from tests.helpers import as_json, assert_blocked, checkout_of_the_shop, cli, suite_asking
+from tests.seed import SeededSuite
 
 
 @pytest.fixture(autouse=True)

@@ -11,8 +11,8 @@ import pytest
 
 import opik_gate
 from opik_gate.policy.load import parse_policy
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from tests.helpers import as_json, assert_blocked, capture, cli, stored, write_policy
+from tests.seed import SeededSuite, evaluators
 
 cases = pytest.mark.parametrize
 NEVER = {"returns": {"ok": True}}

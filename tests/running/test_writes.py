@@ -8,9 +8,9 @@ import opik
 import pytest
 
 import opik_gate
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from opik_gate.sandbox.web import Reply, Request
 from tests.helpers import ROOT, as_json, failing, row, write_policy
+from tests.seed import SeededSuite, evaluators
 
 cases = pytest.mark.parametrize
 

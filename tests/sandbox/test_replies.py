@@ -7,8 +7,8 @@ import pytest
 from opik.rest_api import types
 from pydantic import BaseModel
 
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.slack import refusal
+from tests.seed import SeededSuite
 
 
 def unknown_fields(value):

@@ -8,12 +8,12 @@ from msgspec.structs import asdict, replace
 import opik_gate
 from opik_gate.errors import Blocked, worth_retrying
 from opik_gate.nightly.result import ListedSuite, NightResult, night_of
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL, as_read, nodes, refusal
 from opik_gate.sandbox.web import Reply, json_reply
 from opik_gate.slack.blocks import details, digest
 from opik_gate.slack.delivery import Slack
 from tests.helpers import failing, write_policy
+from tests.seed import SeededSuite, evaluators
 
 LIVE = '<!channel> <@U1> <https://a.example|x> *b* "\\" @here '
 

@@ -15,8 +15,8 @@ from opik_gate.decision.runs import Suite
 from opik_gate.opik_api.items import derived_id
 from opik_gate.policy.load import load_policy
 from opik_gate.policy.model import PolicyDocument
-from opik_gate.sandbox.seed import SeededSuite, production_trace
 from tests.helpers import SAFETY, as_json, failed, ids, verify, write_policy
+from tests.seed import SeededSuite, production_trace
 
 HERE = Path(__file__).parent
 VERSIONS = pytest.mark.parametrize("version", [1, 2])

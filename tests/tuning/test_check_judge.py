@@ -1,8 +1,8 @@
 import yaml
 
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.snapshots import take_snapshot
 from tests.helpers import as_json, assert_blocked, cli, verify
+from tests.seed import SeededSuite
 
 HALF_FAIL = dict.fromkeys(range(50), "F")
 

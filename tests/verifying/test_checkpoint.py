@@ -2,9 +2,9 @@
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite
 from tests.decision.examples import COMPARE, commit, runs
 from tests.helpers import SAFETY, accepting, as_json, verify
+from tests.seed import SeededSuite
 
 cases = pytest.mark.parametrize
 RECORD = ("suite", "--record")

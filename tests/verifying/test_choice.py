@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite
 from tests.helpers import SAFETY, as_json, assert_blocked, cli, ids, verify, write_policy
+from tests.seed import SeededSuite
 
 cases = pytest.mark.parametrize
 

@@ -1,7 +1,7 @@
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from tests.helpers import SAFETY, assert_blocked, ids, row, verify
+from tests.seed import SeededSuite, evaluators
 
 cases = pytest.mark.parametrize
 

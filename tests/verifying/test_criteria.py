@@ -2,8 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from tests.helpers import SAFETY, failed, ids, row, verify
+from tests.seed import SeededSuite, evaluators
 
 cases = pytest.mark.parametrize
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from tests.helpers import SAFETY, assert_blocked, cli, verify, write_policy
+from tests.seed import SeededSuite, evaluators
 
 cases = pytest.mark.parametrize
 

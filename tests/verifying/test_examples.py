@@ -1,7 +1,7 @@
 """Whole verdicts, each for a situation a team really meets."""
 
-from opik_gate.sandbox.seed import SeededSuite
 from tests.helpers import SAFETY, as_json, cli, failed, ids, row, verify
+from tests.seed import SeededSuite
 
 FIVE_FAIL = dict.fromkeys(range(19, 24), "F")
 TWO_FAIL = dict.fromkeys(range(22, 24), "F")

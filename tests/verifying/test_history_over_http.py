@@ -2,11 +2,11 @@
 
 import pytest
 
-from opik_gate.sandbox.seed import SeededSuite, evaluators
 from opik_gate.sandbox.snapshots import take_snapshot
 from opik_gate.sandbox.web import json_reply
 from tests.decision.examples import COMPARE, EXAMPLES, commit, runs
 from tests.helpers import SAFETY, accepting, as_json, assert_blocked, cli, ids, verify
+from tests.seed import SeededSuite, evaluators
 
 cases = pytest.mark.parametrize
 

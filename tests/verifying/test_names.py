@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opik_gate.addresses import as_address, as_id, item_id_in
-from opik_gate.sandbox.seed import SeededSuite
+from opik_gate.text.addresses import as_address, as_id, item_id_in
 from tests.helpers import as_json, assert_blocked, capture, verify
+from tests.seed import SeededSuite
 
 ONE, OTHER = "01a2d563-18da-7fc0-943e-f9c860e053a2", "01a2d563-0bd2-7256-8d2d-d93ed873fdca"
 

@@ -3,8 +3,8 @@
 import pytest
 
 from opik_gate.loading import figures
-from opik_gate.sandbox.seed import SeededSuite
 from tests.helpers import failed, row, verify
+from tests.seed import SeededSuite
 
 
 @pytest.fixture

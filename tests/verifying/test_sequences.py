@@ -20,11 +20,11 @@ from opik_gate.opik_api.runs import get_run
 from opik_gate.opik_api.suites import get_suite
 from opik_gate.policy.load import LoadedPolicy
 from opik_gate.policy.model import PolicyDocument
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.slack.memory import Memory
 from opik_gate.slack.news import news_of
 from opik_gate.verifying.steps import no_verdict, verify_target
 from opik_gate.verifying.target import Target
+from tests.seed import SeededSuite
 
 SAFETY, PLAIN, STEADY = 0, 1, 2
 ITEM = st.sampled_from([SAFETY, PLAIN, PLAIN, -1])  # -1 is the newest

@@ -4,9 +4,9 @@ import pytest
 
 from opik_gate.policy.init import policy_text
 from opik_gate.policy.load import load_policy
-from opik_gate.sandbox.seed import SeededSuite
 from opik_gate.sandbox.store import new_id
 from tests.helpers import SAFETY, as_json, assert_blocked, cli
+from tests.seed import SeededSuite
 
 cases = pytest.mark.parametrize
 POLICY = Path("opik-release-policy.yaml")

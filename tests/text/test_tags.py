@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opik_gate.tags import parse_tags
+from opik_gate.text.tags import parse_tags
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text() | st.text('[]",\\ a'),

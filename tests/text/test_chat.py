@@ -1,7 +1,7 @@
 import pytest
 
-from opik_gate.chat import without_reply
 from opik_gate.judging.told import told_in
+from opik_gate.text.chat import without_reply
 
 
 def user(text):

@@ -1,6 +1,6 @@
 import pytest
 
-from opik_gate.secrets import redact, redact_within
+from opik_gate.text.secrets import redact, redact_within
 
 cases = pytest.mark.parametrize
 

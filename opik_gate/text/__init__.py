@@ -1,0 +1,1 @@
+"""Reading and writing the kinds of text that every job meets."""
