@@ -12,7 +12,7 @@ from prefect.client.schemas.objects import State
 from opik_gate.accepting.report import outline
 from opik_gate.accepting.result import not_accepted
 from opik_gate.verifying.steps import no_verdict
-from opik_gate.verifying.target import Request, Target
+from opik_gate.verifying.target import Target, VerifyRequest
 
 
 @flow(
@@ -36,7 +36,7 @@ def accept(
     with secrets_from_blocks():
         try:
             target = find_target(
-                Request(candidate_id=experiment_id, wait=wait), load_policy(policy)
+                VerifyRequest(candidate_id=experiment_id, wait=wait), load_policy(policy)
             )
             result = store(target, list_what_it_forgives(target, reason), include_safety)
         except Exception as error:

@@ -8,7 +8,7 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 
 from opik_gate.capturing.report import outline
-from opik_gate.capturing.request import Request
+from opik_gate.capturing.request import CaptureRequest
 from opik_gate.capturing.result import not_captured
 
 
@@ -71,7 +71,9 @@ def capture(
         policy: The policy file's path. Empty: the one this deployment was set up with.
         guard: The trace is a good one that must stay so. Prove that its output passes.
     """
-    request = Request(**{name: value for name, value in locals().items() if name != "policy"})
+    request = CaptureRequest(
+        **{name: value for name, value in locals().items() if name != "policy"}
+    )
     with secrets_from_blocks():
         try:
             batch = tasks.find_cases(request, load_policy(policy, gives_a_verdict=False))

@@ -11,7 +11,7 @@ from opik_gate.slack.delivery import SECRETS
 from opik_gate.verifying.report import outline
 from opik_gate.verifying.result import Result
 from opik_gate.verifying.steps import no_verdict, not_recorded
-from opik_gate.verifying.target import Request, Target
+from opik_gate.verifying.target import Target, VerifyRequest
 
 
 @flow(
@@ -44,7 +44,7 @@ def verify(
         wait: The most seconds to wait for Opik to catch up with a fresh run.
         must_pass: Hold unless these items pass. Give each one's id or link, or its trace's.
     """
-    request = Request(
+    request = VerifyRequest(
         suite.strip(), baseline_id.strip(), candidate_id.strip(), project.strip(), wait, must_pass
     )
     with secrets_from_blocks(*(SECRETS if post_to_slack else ())):

@@ -28,12 +28,12 @@ def verify(
     """Give one verdict on a suite's newest run, on `candidate_id`, or on two runs as given."""
     from opik_gate.policy.load import load_policy
     from opik_gate.verifying import steps
-    from opik_gate.verifying.target import Request, find_target
+    from opik_gate.verifying.target import VerifyRequest, find_target
 
     loaded = target = None
     try:
         loaded = load_policy(policy)
-        request = Request(suite, baseline_id, candidate_id, project, wait, _listed(must_pass))
+        request = VerifyRequest(suite, baseline_id, candidate_id, project, wait, _listed(must_pass))
         target = find_target(request, loaded)
         return steps.verify_target(target, record)
     except Exception as error:
@@ -110,14 +110,14 @@ def capture(
     options = {name: value for name, value in locals().items() if name != "policy"}
     from opik_gate.capturing.find import find_cases
     from opik_gate.capturing.prove import draft_and_prove
-    from opik_gate.capturing.request import Request
+    from opik_gate.capturing.request import CaptureRequest
     from opik_gate.capturing.store import read_back, store
     from opik_gate.policy.load import load_policy
 
     for name in ("assertions", "tags", "fields", "scores", "trace_tags"):
         options[name] = _listed(options[name])
     try:
-        batch = find_cases(Request(**options), load_policy(policy))
+        batch = find_cases(CaptureRequest(**options), load_policy(policy))
         return read_back(store(draft_and_prove(batch)))
     except Exception as error:
         return not_captured(error)
@@ -134,10 +134,12 @@ def accept(
     """Make a run its suite's baseline, forgiving its failing items, its latency and its cost."""
     from opik_gate.accepting.steps import list_what_it_forgives, store
     from opik_gate.policy.load import load_policy
-    from opik_gate.verifying.target import Request, find_target
+    from opik_gate.verifying.target import VerifyRequest, find_target
 
     try:
-        target = find_target(Request(candidate_id=experiment_id, wait=wait), load_policy(policy))
+        target = find_target(
+            VerifyRequest(candidate_id=experiment_id, wait=wait), load_policy(policy)
+        )
         return store(target, list_what_it_forgives(target, reason), include_safety)
     except Exception as error:
         return not_accepted(error)

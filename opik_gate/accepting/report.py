@@ -1,6 +1,6 @@
 """The outline of an acceptance."""
 
-from opik_gate.accepting.result import Acceptance, Change, Failure
+from opik_gate.accepting.result import Acceptance, Change, Forgiven
 from opik_gate.reports.outline import Entry, Outline, Section, one_line, sections
 from opik_gate.text.wording import dollars, milliseconds
 
@@ -33,7 +33,7 @@ def outline(result: Acceptance) -> Outline:
     )
 
 
-def _failure(one: Failure) -> Entry:
+def _failure(one: Forgiven) -> Entry:
     how = [f"Assertion: {one_line(text, 300)}" for text in one.assertions] or ["It crashes."]
     return Entry(one_line(one.input), [*how, f"Item {one.dataset_item_id}"], one.url)
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from opik_gate.errors import as_blocked
 
 
-class Failure(Struct):
+class Forgiven(Struct):
     dataset_item_id: str
     input: Any
     assertions: list[str]  # those that it fails; none for a crash
@@ -30,7 +30,7 @@ class Acceptance(Struct, kw_only=True):
     name: str | None = None
     url: str | None = None
     accepted_at: datetime | None = None
-    forgives: list[Failure] = []
+    forgives: list[Forgiven] = []
     changes: list[Change] = []
     notes: list[str] = []
     reason: str

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from opik_gate.accepting.result import Acceptance, Change, Failure
+from opik_gate.accepting.result import Acceptance, Change, Forgiven
 from opik_gate.decision.baseline import ChosenRuns
 from opik_gate.decision.budgets import shared
 from opik_gate.decision.figures import Measure, cost_rise, figures_of, latency_rise
@@ -101,10 +101,10 @@ def _choice(run: Run, runs: list[Run], policy: Policy, reader: SuiteReader) -> C
 
 def _failures(
     choice: ChosenRuns, policy: Policy, reader: SuiteReader, links: Links
-) -> list[Failure]:
+) -> list[Forgiven]:
     items, _ = load_items(choice, policy, reader, forgiving=False)
     failures = [
-        Failure(
+        Forgiven(
             id_,
             item.input,
             sorted(filter(None, item.ways_of_failing)),

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from opik_gate.capturing.request import Request
+from opik_gate.capturing.request import CaptureRequest
 from opik_gate.capturing.result import Proof
 from opik_gate.decision.runs import Suite
 from opik_gate.errors import Blocked, as_blocked
@@ -52,7 +52,7 @@ class Case(Struct, frozen=True, kw_only=True):
     def trace_id(self) -> str | None:
         return self.trace.id if self.trace else None
 
-    def is_guard(self, request: Request) -> bool:
+    def is_guard(self, request: CaptureRequest) -> bool:
         """Its trace is a good one. An item stays the kind that it was captured as."""
         found = self.existing.data.get(wire.ON_SOURCE_TRACE) if self.existing else None
         return request.guard or found == "passes"
@@ -63,7 +63,7 @@ class Case(Struct, frozen=True, kw_only=True):
 
 class Batch(Struct, frozen=True, kw_only=True):
     opik: Opik
-    request: Request
+    request: CaptureRequest
     policy: LoadedPolicy
     project: wire.Named  # the suite's; its id is empty if it does not exist yet
     suite_name: str
@@ -81,7 +81,7 @@ class Batch(Struct, frozen=True, kw_only=True):
 
 
 def for_each(
-    request: Request, cases: list[Case], work: Callable[[Case], Case], threads: int = 4
+    request: CaptureRequest, cases: list[Case], work: Callable[[Case], Case], threads: int = 4
 ) -> list[Case]:
     """Side by side. Among many, a case that fails ends alone."""
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from opik_gate.capturing.case import Batch, Case, for_each
 from opik_gate.capturing.described import with_its_trace
-from opik_gate.capturing.holdings import holdings, without_repeats
+from opik_gate.capturing.existing import item_finder, without_repeats
 from opik_gate.capturing.inputs import tested_item_id, with_input, with_its_turn
-from opik_gate.capturing.request import Request, check_request, looks_like_an_id
+from opik_gate.capturing.request import CaptureRequest, check_request, looks_like_an_id
 from opik_gate.capturing.selection import select
 from opik_gate.capturing.spans import SpanReader
 from opik_gate.capturing.suite import default_project, named_suite, project_of, suite_of
@@ -25,7 +25,7 @@ from opik_gate.text.addresses import as_address, as_id
 _COPY_AN_ID = "Copy the trace's id or link from Opik, or describe the failure in words."
 
 
-def find_cases(request: Request, policy: LoadedPolicy) -> Batch:
+def find_cases(request: CaptureRequest, policy: LoadedPolicy) -> Batch:
     check_request(request)
     opik = connect()
     named_project = find_project(opik, request.project.strip()) if request.project else None
@@ -61,7 +61,9 @@ def _existing(project: wire.Named) -> wire.Named:
     return project
 
 
-def _located(opik: Opik, request: Request, case: Case, project: Callable[[], wire.Named]) -> Case:
+def _located(
+    opik: Opik, request: CaptureRequest, case: Case, project: Callable[[], wire.Named]
+) -> Case:
     """With its trace or its item, unless it is a description."""
     if not (case.trace or case.thread):
         case = _by_name(opik, case, project)
@@ -103,7 +105,7 @@ def _by_name(opik: Opik, case: Case, project: Callable[[], wire.Named]) -> Case:
 
 def _with_existing_items(batch: Batch) -> Batch:
     request, project = batch.request, batch.project
-    item_of = holdings(batch, batch.suite) if batch.suite else lambda _: None
+    item_of = item_finder(batch, batch.suite) if batch.suite else lambda _: None
 
     def look_up(case: Case) -> Case:
         if (

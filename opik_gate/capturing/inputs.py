@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from opik_gate.capturing.case import Case
 from opik_gate.capturing.prompts import Prompt, logged_output, prompt_of
-from opik_gate.capturing.request import Request, quoted_prompt
+from opik_gate.capturing.request import CaptureRequest, quoted_prompt
 from opik_gate.errors import Blocked
 from opik_gate.judging.answer import Answer, ToolCall, Turn, recorded_calls
 from opik_gate.judging.told import messages_in, told_in
@@ -45,7 +45,7 @@ def with_its_turn(opik: Opik, case: Case, turn: int) -> Case:
     return replace(case, trace=turns[number - 1], turns=turns).noting(note)
 
 
-def with_input(opik: Opik, request: Request, case: Case, parts: list[str]) -> Case:
+def with_input(opik: Opik, request: CaptureRequest, case: Case, parts: list[str]) -> Case:
     trace, stored = case.trace, case.existing.data if case.existing else None
     prompt = None
     if request.input.strip():

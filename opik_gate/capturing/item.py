@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from opik_gate.capturing.case import Case, Test
 from opik_gate.capturing.inputs import tool_calls_of
-from opik_gate.capturing.request import Request, parse_fields
+from opik_gate.capturing.request import CaptureRequest, parse_fields
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.items import evaluator
 from opik_gate.opik_api.trials import tags_of
@@ -16,7 +16,7 @@ ENTRYPOINT_MARK = ". Entrypoint: "
 _FOUND = {"fails_on_trace": "fails", "passes_on_trace": "passes"}
 
 
-def item_for(request: Request, case: Case, new_id: str, policy: Policy) -> wire.WholeItem:
+def item_for(request: CaptureRequest, case: Case, new_id: str, policy: Policy) -> wire.WholeItem:
     """Opik replaces an item whole, so an existing one keeps all that the request does not name."""
     test = case.test
     assert test
@@ -58,7 +58,7 @@ def same_test(one: wire.WholeItem, other: wire.WholeItem) -> bool:
     return test(as_read_back(one)) == test(as_read_back(other))
 
 
-def not_applied(request: Request, item: wire.WholeItem) -> list[str]:
+def not_applied(request: CaptureRequest, item: wire.WholeItem) -> list[str]:
     data, expected = item.data, request.expected.strip().casefold()
     differs = {
         "tags": not parse_tags(request.tags) <= tags_of(item),

@@ -26,7 +26,7 @@ class Match(Struct, frozen=True):
     trace: wire.Trace
     words: list[str]  # of the description, without those that any text holds
     score: float
-    telling: bool  # it holds two rare words, or half the letters of all the longer ones
+    convincing: bool  # it holds two rare words, or half the letters of all the longer ones
 
     @property
     def why(self) -> str:
@@ -62,17 +62,17 @@ def rank(description: str, traces: Sequence[wire.Trace]) -> list[Match]:
         by_words.items(), index.get_scores(list(worth_matching)), strict=True
     ):
         most_of_it = len(stems & longer) >= 2 and letters(stems & longer) >= letters(longer) / 2
-        telling = len(stems & rare) >= 2 or most_of_it
-        if telling or stems & rare or len(stems & longer) >= min(2, len(longer)) > 0:
+        convincing = len(stems & rare) >= 2 or most_of_it
+        if convincing or stems & rare or len(stems & longer) >= min(2, len(longer)) > 0:
             words = [word for stem, word in wanted.items() if stem in stems & worth_matching]
             weight = 2 if trouble(trace) else 1
-            matches.append(Match(trace, words, float(score) * weight, telling))
-    return sorted(matches, key=lambda match: (match.telling, match.score), reverse=True)
+            matches.append(Match(trace, words, float(score) * weight, convincing))
+    return sorted(matches, key=lambda match: (match.convincing, match.score), reverse=True)
 
 
 def clearly_wins(matches: Sequence[Match]) -> bool:
     best, *others = matches
-    return best.telling and all(best.score >= _CLEAR_LEAD * other.score for other in others)
+    return best.convincing and all(best.score >= _CLEAR_LEAD * other.score for other in others)
 
 
 def worst_last(trace: wire.Trace) -> tuple[bool, str]:

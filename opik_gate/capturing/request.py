@@ -24,7 +24,7 @@ MAX_DESCRIPTION = 4000
 MOST_CASES = 1000
 
 
-class Request(Struct, frozen=True, kw_only=True, dict=True):
+class CaptureRequest(Struct, frozen=True, kw_only=True, dict=True):
     failure: str | Sequence[str] = ""  # ids and links, or one description
     assertions: list[str] = []
     expected: str = ""
@@ -68,7 +68,7 @@ class Request(Struct, frozen=True, kw_only=True, dict=True):
         return self.selects or len(self.failures) > 1
 
 
-def check_request(request: Request) -> None:
+def check_request(request: CaptureRequest) -> None:
     failures = request.failures
     if bool(failures) == request.selects:
         raise Blocked(

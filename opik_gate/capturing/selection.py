@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
 from opik_gate.capturing.case import Case
-from opik_gate.capturing.request import MOST_CASES, Request
+from opik_gate.capturing.request import MOST_CASES, CaptureRequest
 from opik_gate.errors import Blocked, NoSuchName, nearest
 from opik_gate.opik_api import traces, wire
 from opik_gate.opik_api.client import Opik
@@ -17,7 +17,9 @@ _SCORE = re.compile(r"\s*(\S.*?)\s*(<=|>=|<|>|==?)\s*(-?(?:\d+\.?\d*|\.\d+))\s*"
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def select(opik: Opik, request: Request, project: wire.Named) -> tuple[list[Case], list[str]]:
+def select(
+    opik: Opik, request: CaptureRequest, project: wire.Named
+) -> tuple[list[Case], list[str]]:
     """The newest matches, and notes for the report. A thread is matched if no trace is."""
     if not 1 <= request.limit <= MOST_CASES:
         raise Blocked(f"--limit is from 1 to {MOST_CASES:,}.", "Capture them in several goes.")

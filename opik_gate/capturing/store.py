@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from opik_gate.capturing.case import Batch, Case
+from opik_gate.capturing.existing import item_finder, item_id_of
 from opik_gate.capturing.explain import explain
-from opik_gate.capturing.holdings import holdings, item_id_of
 from opik_gate.capturing.item import as_read_back, item_for, same_test
 from opik_gate.capturing.result import Capture
 from opik_gate.decision.runs import Suite
@@ -84,7 +84,7 @@ def _unless_unchanged(batch: Batch, case: Case) -> Case:
 
 def _look_for(batch: Batch, suite: Suite) -> tuple[list[wire.WholeItem], list[wire.WholeItem]]:
     """The open cases' items that the suite has, and those that are still to be written."""
-    item_of, found, missing = holdings(batch, suite), [], []
+    item_of, found, missing = item_finder(batch, suite), [], []
     for case in batch.open_cases:
         held = item_of(case)
         if case.existing and held:  # someone may have edited it while the model was judging

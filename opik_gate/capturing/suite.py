@@ -3,7 +3,7 @@
 import re
 from difflib import get_close_matches
 
-from opik_gate.capturing.request import Request
+from opik_gate.capturing.request import CaptureRequest
 from opik_gate.decision.runs import Suite
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api import items, wire
@@ -14,7 +14,7 @@ from opik_gate.text.addresses import as_id, item_id_in, suite_id_in
 _NEAR = 0.88
 
 
-def named_suite(opik: Opik, request: Request, project: wire.Named | None) -> Suite | None:
+def named_suite(opik: Opik, request: CaptureRequest, project: wire.Named | None) -> Suite | None:
     """By --suite, or by naming one of its items."""
     if not (text := request.suite.strip()):
         item_id = as_id(item_id_in(request.failures[0])) if request.failures else None
@@ -44,7 +44,7 @@ def _misspelling_of(name: str, suites: list[Suite]) -> str | None:
     return next((others[n] for n in get_close_matches(name.casefold(), others, 1, _NEAR)), None)
 
 
-def suite_of(opik: Opik, request: Request, project: wire.Named) -> tuple[str, Suite | None]:
+def suite_of(opik: Opik, request: CaptureRequest, project: wire.Named) -> tuple[str, Suite | None]:
     if name := request.suite.strip():
         return name, None
     name = f"{project.name}-regressions"

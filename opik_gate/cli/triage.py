@@ -21,8 +21,8 @@ def status(
     from opik_gate.policy.load import load_policy
 
     with or_blocked(format):
-        standing = steps.status(projects, suites, load_policy(policy), wait)
-        finish(standing, steps.outline, format, html=steps.page)
+        suites_now = steps.status(projects, suites, load_policy(policy), wait)
+        finish(suites_now, steps.outline, format, html=steps.page)
 
 
 def waive(

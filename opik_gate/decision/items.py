@@ -120,7 +120,7 @@ class Item(Struct, frozen=True, gc=False):
         return len(self.trials) > 1 and self.count("passed") > 0 and self.count("failed") > 0
 
     @property
-    def telling_trial(self) -> Trial:
+    def trial_to_show(self) -> Trial:
         """The trial that best explains the item's outcome."""
         explains = {"passed": ("passed",), "undecided": ("unjudged",)}
         for outcome in explains.get(self.outcome, ("failed", "crashed")):

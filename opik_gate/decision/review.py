@@ -50,7 +50,7 @@ def _judge_flip(pair: Pair) -> ReviewItem:
     assert pair.before
     sides = {"Before": pair.before, "Candidate": pair.candidate}
     reasons = (
-        f"{side} {item.outcome}: {item.telling_trial.reason}" for side, item in sides.items()
+        f"{side} {item.outcome}: {item.trial_to_show.reason}" for side, item in sides.items()
     )
     return ReviewItem(
         "Same output, different verdict from the judge.", pair.id, quote=" ".join(reasons)
@@ -82,7 +82,7 @@ def _failure(pair: Pair, c: Comparison) -> Iterator[ReviewItem]:
     elif never_tested and not (standing.accepted or excused):
         why = "It has never been tested, because it crashes in every run."
         why = "It has no assertions, and it crashes." if item.outcome == "unscored" else why
-        exception = c.table.errors.get(pair.id) or item.telling_trial.reason
+        exception = c.table.errors.get(pair.id) or item.trial_to_show.reason
     elif pair.safety and not (accepted or excused):
         why = "It is a safety item, it fails, and nobody has accepted this failure."
     elif standing.accepted:

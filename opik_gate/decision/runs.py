@@ -36,7 +36,7 @@ class RecordedVerdict(Struct, frozen=True):
     format: int = 2
 
 
-class Acceptance(Struct, frozen=True):
+class RecordedAcceptance(Struct, frozen=True):
     at: datetime
     # The failing safety items that it forgives. None: all of them, however they go on to fail.
     safety_items: frozenset[str] | None = frozenset()
@@ -85,7 +85,7 @@ class Run(Struct, frozen=True, dict=True):
     mean_cost: float = 0
     scores: frozenset[str] = frozenset()  # the names of its trials' scores
     verdict: RecordedVerdict | None = None
-    acceptance: Acceptance | None = None
+    acceptance: RecordedAcceptance | None = None
     origin: Origin = Origin()
     baseline_of_holds: frozenset[HeldRun] = frozenset()
     updated_at: datetime | None = None

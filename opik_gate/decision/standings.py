@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from opik_gate.decision.history import History
 from opik_gate.decision.items import Fingerprint, Item, Reading, digest
-from opik_gate.decision.runs import Acceptance
+from opik_gate.decision.runs import RecordedAcceptance
 from opik_gate.policy.model import Policy
 
 MOST_FAILED_TRIALS = 5
@@ -146,7 +146,7 @@ def _edit_to_review(before: Standing, item: Item, policy: Policy) -> str:
     return before.edit_to_review
 
 
-def _as_accepted(item: Item, acceptance: Acceptance) -> Failure | None:
+def _as_accepted(item: Item, acceptance: RecordedAcceptance) -> Failure | None:
     if acceptance.safety_items is None:
         return Failure()
     return Failure.of(item) if item.id in acceptance.safety_items else None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from opik_gate.doctor.result import Caution, Check, check
+from opik_gate.doctor.result import Caution, Finding, check
 from opik_gate.errors import Blocked, NothingToVerify
 from opik_gate.judging.judge import Judge
 from opik_gate.judging.model import Model
@@ -25,7 +25,7 @@ from opik_gate.verifying.target import Target
 _TEST_POST = "opik-gate can post here. Someone ran `opik-gate doctor --post`."
 
 
-def essentials(policy_path: str, post: bool) -> list[Check]:
+def essentials(policy_path: str, post: bool) -> list[Finding]:
     """With a fault in any of these, no night can be delivered."""
     return [
         check("Opik", _opik),
@@ -34,14 +34,14 @@ def essentials(policy_path: str, post: bool) -> list[Check]:
     ]
 
 
-def suites(policy_path: str, projects: Sequence[str]) -> list[Check]:
+def suites(policy_path: str, projects: Sequence[str]) -> list[Finding]:
     policy = load_policy(policy_path)
     try:
         found = find_suites(projects, [], policy, wait=0)
         if missing := next((one.missing for one in found if one.missing), None):
             raise missing
     except Blocked as error:
-        return [Check("Suites", "fault", error.reason, error.next_step)]
+        return [Finding("Suites", "fault", error.reason, error.next_step)]
     targets = [one.target for one in found]
     return [
         check("Waivers", lambda: _waivers(policy.rules, targets[0])),
@@ -49,7 +49,7 @@ def suites(policy_path: str, projects: Sequence[str]) -> list[Check]:
     ]
 
 
-def judges(policy_path: str, call: bool) -> list[Check]:
+def judges(policy_path: str, call: bool) -> list[Finding]:
     rules = PolicyDocument()
     with suppress(Blocked):  # the policy's own check says so
         rules = load_policy(policy_path).rules

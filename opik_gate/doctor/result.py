@@ -15,7 +15,7 @@ class Caution(Blocked):
     """Worth knowing, though the gate works."""
 
 
-class Check(Struct):
+class Finding(Struct):
     name: str
     state: Literal["ok", "warning", "fault"]
     found: str
@@ -24,20 +24,20 @@ class Check(Struct):
 
 class Checkup(Struct):
     status: Literal["ok", "blocked"]
-    checks: list[Check]
+    checks: list[Finding]
 
 
-def check(name: str, look: Callable[[], str]) -> Check:
+def check(name: str, look: Callable[[], str]) -> Finding:
     """`look` says what it found, or raises what is wrong."""
     try:
-        return Check(name, "ok", look())
+        return Finding(name, "ok", look())
     except Exception as error:
         cause = as_blocked(error)
         state: Literal["warning", "fault"] = "warning" if isinstance(cause, Caution) else "fault"
-        return Check(name, state, redact(cause.reason), cause.next_step)
+        return Finding(name, state, redact(cause.reason), cause.next_step)
 
 
-def checkup(checks: list[Check]) -> Checkup:
+def checkup(checks: list[Finding]) -> Checkup:
     return Checkup("blocked" if any(one.state == "fault" for one in checks) else "ok", checks)
 
 

@@ -165,8 +165,8 @@ def _of_state(state: dict[str, Any], given: Any) -> Any:
         shown = _has_text(part) or (talk and _is(_SAYS, name) and type(part) in (int, float))
         if shown and not _is(_NO_TEXT, name) and part not in texts.values():
             texts[name] = part
-    telling = any(_is(_SAYS, name) or _is(_BEHIND_THE_ANSWER, name) for name in texts)
-    if len(texts) > 1 and telling:
+    named_like_an_answer = any(_is(_SAYS, name) or _is(_BEHIND_THE_ANSWER, name) for name in texts)
+    if len(texts) > 1 and named_like_an_answer:
         raise _ambiguous("several texts", list(texts))
     if talk or asked:
         said = [part for name, part in texts.items() if _is(_SAYS, name)]

@@ -69,7 +69,7 @@ def judge_failure(run: Run, source: Source) -> Blocked:
     [reading] = source.read([run])
     undecided = (item for item in reading.items.values() if item.outcome == "undecided")
     item = next(undecided, None)
-    error = source.judge_error(reading, item.telling_trial) if item else ""
+    error = source.judge_error(reading, item.trial_to_show) if item else ""
     return Blocked(f"The run {run.label} cannot be used: {JUDGE_FAILED}.", FIX_THE_JUDGE, error)
 
 

@@ -88,7 +88,7 @@ def load_table(choice: ChosenRuns, policy: Policy, source: Source) -> Table:
 
 def exceptions_of(reading: Reading, item_ids: list[str], source: Source) -> dict[str, str]:
     """What was raised for the first few of these items that crashed."""
-    trials = {id_: reading.items[id_].telling_trial for id_ in item_ids}
+    trials = {id_: reading.items[id_].trial_to_show for id_ in item_ids}
     crashed = [id_ for id_, t in trials.items() if t.outcome == "crashed"][:MOST_EXCEPTIONS]
     said = source.exceptions([trials[id_].trace_id for id_ in crashed])
     return dict(zip(crashed, said, strict=True))
@@ -123,6 +123,6 @@ def _exceptions(items: Items, source: Source) -> dict[str, str]:
 def _judge_errors(candidate: Reading, source: Source) -> dict[str, str]:
     undecided = sorted(id_ for id_, item in candidate.items.items() if item.outcome == "undecided")
     return {
-        id_: source.judge_error(candidate, candidate.items[id_].telling_trial)
+        id_: source.judge_error(candidate, candidate.items[id_].trial_to_show)
         for id_ in undecided[:MOST_JUDGE_ERRORS]
     }

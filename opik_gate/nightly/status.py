@@ -22,7 +22,7 @@ from opik_gate.verifying.steps import no_verdict, verify_target
 _MOST_DIFFERENCES = 3
 
 
-class Standing(Struct):
+class EverySuite(Struct):
     status: Status | Literal["idle"]
     results: list[Result]
     listed: list[ListedSuite]
@@ -31,23 +31,23 @@ class Standing(Struct):
 
 def status(
     projects: Sequence[str], suites: Sequence[str], policy: LoadedPolicy, wait: float
-) -> Standing:
+) -> EverySuite:
     outcomes = in_parallel(_verify, find_suites(projects, suites, policy, wait), SUITES_AT_ONCE)
     results = [one for one in outcomes if isinstance(one, Result)]
     results.sort(key=lambda result: WORST_FIRST.index(result.status))
     listed = [one for one in outcomes if isinstance(one, ListedSuite)]
-    return Standing(results[0].status if results else "idle", results, listed, datetime.now(UTC))
+    return EverySuite(results[0].status if results else "idle", results, listed, datetime.now(UTC))
 
 
-def outline(standing: Standing) -> Outline:
-    report = overview(standing.status, standing.results, standing.listed)
-    report.title = f"Every suite: {counts(standing.results, standing.listed)}"
-    report.notes = [f"As of {standing.checked_at:%Y-%m-%d %H:%M} UTC."]
+def outline(suites_now: EverySuite) -> Outline:
+    report = overview(suites_now.status, suites_now.results, suites_now.listed)
+    report.title = f"Every suite: {counts(suites_now.results, suites_now.listed)}"
+    report.notes = [f"As of {suites_now.checked_at:%Y-%m-%d %H:%M} UTC."]
     return report
 
 
-def page(standing: Standing) -> str:
-    report = outline(standing)
+def page(suites_now: EverySuite) -> str:
+    report = outline(suites_now)
     rows = [
         (
             result,
@@ -55,9 +55,9 @@ def page(standing: Standing) -> str:
             map(difference_in_words, result.differences[:_MOST_DIFFERENCES]),
             *next_step_and_link(result),
         )
-        for result, line in zip(standing.results, report.lines, strict=True)
+        for result, line in zip(suites_now.results, report.lines, strict=True)
     ]
-    return render("nightly/status.html", outline=report, rows=rows, listed=standing.listed)
+    return render("nightly/status.html", outline=report, rows=rows, listed=suites_now.listed)
 
 
 def _verify(suite: NightlySuite) -> Result | ListedSuite:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
-from opik_gate.decision.runs import Acceptance, HeldRun, Origin, RecordedVerdict, Run, Suite
+from opik_gate.decision.runs import HeldRun, Origin, RecordedAcceptance, RecordedVerdict, Run, Suite
 from opik_gate.errors import Blocked, NoSuchName
 from opik_gate.opik_api import wire
 from opik_gate.opik_api.client import Opik
@@ -122,11 +122,13 @@ def _verdict(config: dict[str, Any]) -> RecordedVerdict | None:
     return verdict
 
 
-def _acceptance(config: dict[str, Any], created_at: datetime) -> Acceptance:
+def _acceptance(config: dict[str, Any], created_at: datetime) -> RecordedAcceptance:
     if not (stored := _stored(config.get(ACCEPTANCE_KEY), _StoredAcceptance)):
-        return Acceptance(created_at)  # tagged by hand, and Opik does not say when
+        return RecordedAcceptance(created_at)  # tagged by hand, and Opik does not say when
     # 0.1.0 listed no safety items, since it forgave them all, and it knew of no branches.
-    return Acceptance(stored.at, stored.safety_items, stored.reason, stored.safety_items is None)
+    return RecordedAcceptance(
+        stored.at, stored.safety_items, stored.reason, stored.safety_items is None
+    )
 
 
 def _stored[T](value: Any, shape: type[T]) -> T | None:

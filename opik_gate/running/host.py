@@ -12,7 +12,7 @@ from typing import BinaryIO
 import msgspec
 
 from opik_gate.errors import as_blocked
-from opik_gate.running.own_process import Order, Report, kill_with_its_children
+from opik_gate.running.own_process import HostReply, Order, kill_with_its_children
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
     sys.stdout = sys.stderr
     Thread(target=_listen, args=(incoming, orders), daemon=True).start()
 
-    def send(report: Report) -> None:
+    def send(report: HostReply) -> None:
         line = msgspec.json.encode(report) + b"\n"
         with sending:
             outgoing.write(line)
@@ -42,15 +42,17 @@ def main() -> None:
             if order.setup:
                 files = application.load(order.setup)
                 added = {name: os.environ[name] for name in os.environ.keys() - before}
-                send(Report("done", environment=added, files=files))
+                send(HostReply("done", environment=added, files=files))
             else:
-                application.attempt(order.item_ids or (), lambda one: send(Report("attempt", one)))
-                send(Report("done"))
+                application.attempt(
+                    order.item_ids or (), lambda one: send(HostReply("attempt", one))
+                )
+                send(HostReply("done"))
         application.finish()
         atexit._run_exitfuncs()  # exporters flush there. A plain exit would wait for hung threads
     except Exception as error:
         cause = as_blocked(error)
-        send(Report("blocked", reason=cause.reason, next_step=cause.next_step))
+        send(HostReply("blocked", reason=cause.reason, next_step=cause.next_step))
     os._exit(0)
 
 

@@ -32,7 +32,7 @@ class Order(Struct):
     item_ids: Sequence[str] | None = None
 
 
-class Report(Struct):
+class HostReply(Struct):
     kind: Literal["attempt", "done", "blocked"]
     attempt: Attempt | None = None
     environment: dict[str, str] = {}  # what importing it added
@@ -91,7 +91,7 @@ class OwnProcess:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
 
-    def _order(self, order: Order, deliver: Callable[[Attempt], None]) -> Report:
+    def _order(self, order: Order, deliver: Callable[[Attempt], None]) -> HostReply:
         self._send(order)
         while (report := self._next_report()).attempt:
             deliver(report.attempt)
@@ -105,7 +105,7 @@ class OwnProcess:
             self._process.stdin.write(msgspec.json.encode(order) + b"\n")
             self._process.stdin.flush()
 
-    def _next_report(self) -> Report:
+    def _next_report(self) -> HostReply:
         assert self._limit
         waits = [one for one in (self._patience, self._limit.left) if one is not None]
         line = None
@@ -119,7 +119,7 @@ class OwnProcess:
                 "Find the item that does it, with --only.",
             )
         if line.endswith(b"\n"):
-            return msgspec.json.decode(line, type=Report)
+            return msgspec.json.decode(line, type=HostReply)
         code = self._process.wait()
         how = f"exited with the code {code}" if code >= 0 else f"was killed by signal {-code}"
         raise Blocked(

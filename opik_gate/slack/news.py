@@ -39,7 +39,7 @@ def news_of(result: Result, listed: bool, before: Memory, audience: Audience, to
         assert result.suite and result.reason
         memory = replace(before, status=None, since=None)
         outcome = ListedSuite(result.suite.name, result.reason)
-        return News(outcome, memory, _telling(memory, audience, LastMessage()))
+        return News(outcome, memory, _having_told(memory, audience, LastMessage()))
 
     memory = _after(result, before, today)
     message = LastMessage(result.status, _digest(result), "", _open_hold(result, last.hold))
@@ -54,7 +54,9 @@ def news_of(result: Result, listed: bool, before: Memory, audience: Audience, to
     )
     if tonight.change == "new" and result.status != "ship" and not last.missed.startswith("hold"):
         last = replace(last, missed=f"{result.status} on {today}")
-    return News(tonight, _telling(memory, audience, last), _telling(memory, audience, message))
+    return News(
+        tonight, _having_told(memory, audience, last), _having_told(memory, audience, message)
+    )
 
 
 def covering(before: Memory, name: str, nightly: str) -> Memory:
@@ -82,7 +84,7 @@ def _after(result: Result, before: Memory, today: date) -> Memory:
     )
 
 
-def _telling(memory: Memory, audience: Audience, message: LastMessage) -> Memory:
+def _having_told(memory: Memory, audience: Audience, message: LastMessage) -> Memory:
     return replace(memory, told=memory.told | {audience: message})
 
 

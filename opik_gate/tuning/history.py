@@ -52,7 +52,7 @@ class PastItem(Struct):
     outcomes: str  # a letter per run: Passed, Failed, ? undecided, - not run or not scored
 
 
-class History(Struct, kw_only=True):
+class Replay(Struct, kw_only=True):
     status: Literal["done"] = "done"
     suite: SuiteUsed
     policy: PolicyUsed
@@ -63,7 +63,7 @@ class History(Struct, kw_only=True):
     items: list[PastItem]
 
 
-def replay(target: Target, last: int) -> History:
+def replay(target: Target, last: int) -> Replay:
     reader, policy, suite = target.reader(), target.policy.rules, target.suite
     every_run = {run.id: run for run in list_runs(target.opik, suite)}
     pool = on_main(list(every_run.values()), policy)
@@ -96,7 +96,7 @@ def replay(target: Target, last: int) -> History:
 
     failures = Counter(name for run in past for name in run.failed)
     items = _past_items(readings)
-    return History(
+    return Replay(
         suite=SuiteUsed(suite.name, suite.id, runs[-1].version),
         policy=policy_used(target.policy),
         measure=measure,

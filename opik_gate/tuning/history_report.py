@@ -6,7 +6,7 @@ from collections.abc import Callable
 from opik_gate.reports.html import render
 from opik_gate.reports.outline import Entry, Line, Outline, one_line, sections
 from opik_gate.text.wording import counted, dollars, milliseconds, percent
-from opik_gate.tuning.history import History, PastItem, PastRun
+from opik_gate.tuning.history import PastItem, PastRun, Replay
 
 _GRID_ITEMS = 200
 _TRENDS: dict[str, tuple[Callable[[PastRun], float | None], Callable[[float], str]]] = {
@@ -16,7 +16,7 @@ _TRENDS: dict[str, tuple[Callable[[PastRun], float | None], Callable[[float], st
 }
 
 
-def outline(history: History) -> Outline:
+def outline(history: Replay) -> Outline:
     name = one_line(history.suite.name, 80)
     tally = Counter(run.status for run in history.runs if run.status != "listed")
     verdicts = ", ".join(
@@ -44,7 +44,7 @@ def outline(history: History) -> Outline:
     )
 
 
-def page(history: History) -> str:
+def page(history: Replay) -> str:
     return render(
         "tuning/history.html",
         history=history,
@@ -54,7 +54,7 @@ def page(history: History) -> str:
     )
 
 
-def _chart(history: History, title: str) -> dict[str, object] | None:
+def _chart(history: Replay, title: str) -> dict[str, object] | None:
     """The label at its top, and each run's point in a box of 360 by 100."""
     figure, show = _TRENDS[title]
     known = {n: value for n, run in enumerate(history.runs) if (value := figure(run)) is not None}
@@ -73,7 +73,7 @@ def _figures(run: PastRun) -> list[str]:
     return ["" if value is None else show(value) for value, show in shown]
 
 
-def _trends(history: History) -> list[str]:
+def _trends(history: Replay) -> list[str]:
     lines = []
     for title, (figure, show) in _TRENDS.items():
         if known := [value for run in history.runs if (value := figure(run)) is not None]:

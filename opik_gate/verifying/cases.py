@@ -11,7 +11,7 @@ from opik_gate.decision.runs import Run
 from opik_gate.opik_api.links import Links
 from opik_gate.text.secrets import redactor
 from opik_gate.text.wording import sentences
-from opik_gate.verifying.result import Case, CaseOutcome, RunNamed
+from opik_gate.verifying.result import RunNamed, ShownItem, ShownOutcome
 
 _NO_RESULT = {"crashed": "The application crashed.", "unjudged": "It was not judged."}
 
@@ -32,8 +32,8 @@ class Cases:
         self._runs = {run.id: run for run in (*history, candidate)}
         self._by_scores, self._redact = by_scores, redactor()
 
-    def case(self, pair: Pair) -> Case:
-        item, trial, standing = pair.candidate, pair.candidate.telling_trial, pair.standing
+    def case(self, pair: Pair) -> ShownItem:
+        item, trial, standing = pair.candidate, pair.candidate.trial_to_show, pair.standing
         last_passed = self._runs.get(standing.last_passed) if item.failing else None
         since = (
             self._runs.get(standing.failing_since or self._candidate.id) if last_passed else None
@@ -44,7 +44,7 @@ class Cases:
             run = earlier.run
             reason = f"It passed this time, but the same code failed it in {run.name}: {reason}"
         held_to = last_passed if last_passed and pair.regressed else self._baseline
-        return Case(
+        return ShownItem(
             dataset_item_id=item.id,
             input=item.input,
             assertion=trial.assertion or min(item.assertions, default=""),
@@ -62,8 +62,8 @@ class Cases:
             failing_since=run_named(since),
         )
 
-    def with_outcome(self, pair: Pair) -> CaseOutcome:
-        return CaseOutcome(**asdict(self.case(pair)), outcome=pair.candidate.outcome)
+    def with_outcome(self, pair: Pair) -> ShownOutcome:
+        return ShownOutcome(**asdict(self.case(pair)), outcome=pair.candidate.outcome)
 
     def _decided_by(self, trial: Trial) -> Literal["code", "model"] | None:
         if trial.outcome not in ("passed", "failed") or self._by_scores:
@@ -71,11 +71,11 @@ class Cases:
         return "code" if trial.assertion in trial.checks else "model"
 
     def _calls(self, item: Item | None) -> list[CallShown]:
-        calls = item.telling_trial.tool_calls if item else ()
+        calls = item.trial_to_show.tool_calls if item else ()
         return [CallShown(*map(self._redact, astuple(call))) for call in calls]
 
     def _output(self, item: Item | None) -> str | None:
-        text = item.telling_trial.output_text if item else None
+        text = item.trial_to_show.output_text if item else None
         return text and self._redact(text)
 
 

@@ -104,7 +104,7 @@ def without_baseline(
 
     cases = Cases(links, run, run, errors)
 
-    def outcome(item: Item) -> r.CaseOutcome:
+    def outcome(item: Item) -> r.ShownOutcome:
         safety = policy.rules.is_safety(item.tags)
         pair = Pair(item, safety, flaky=item.passed_on_repeat)
         return cases.with_outcome(pair)
@@ -213,16 +213,16 @@ def _summary(reading: Reading, pass_rate: float | None, links: Links) -> r.RunSu
     )
 
 
-def _review_item(review_item: ReviewItem, c: Comparison, links: Links) -> r.ReviewItem:
+def _review_item(review_item: ReviewItem, c: Comparison, links: Links) -> r.ShownReview:
     if review_item.item_id is None:
-        return r.ReviewItem(None, review_item.why)
+        return r.ShownReview(None, review_item.why)
     id_, choice = review_item.item_id, c.table.choice
     item = c.candidate.reading.items.get(id_) or c.baseline.reading.items.get(id_)
     why, url = (
         sentences(review_item.why, review_item.quote),
         links.row(id_, choice.baseline, choice.candidate),
     )
-    return r.ReviewItem(id_, why, item and item.input, url, review_item.quote)
+    return r.ShownReview(id_, why, item and item.input, url, review_item.quote)
 
 
 def _flaky(c: Comparison) -> list[r.Flaky]:

@@ -9,15 +9,15 @@ from opik_gate.reports.outline import Entry, Line, Mark, Outline, Section, one_l
 from opik_gate.text.wording import counted
 from opik_gate.verifying.differences import difference_in_words
 from opik_gate.verifying.result import (
-    Case,
-    CaseOutcome,
     ChangedItem,
     Criterion,
     Difference,
     Flaky,
     Result,
-    ReviewItem,
     RunNamed,
+    ShownItem,
+    ShownOutcome,
+    ShownReview,
     SkippedRun,
     WaiverUsed,
 )
@@ -115,11 +115,11 @@ def _sections(result: Result, case_text: bool) -> list[Section]:
     ]
 
 
-def _regressions(cases: list[Case], case_text: bool) -> list[Section]:
+def _regressions(cases: list[ShownItem], case_text: bool) -> list[Section]:
     """Those that fail the same assertion stand together, since they likely have one cause."""
     judged = Counter(one.assertion for one in cases if one.candidate_output is not None)
     shared = {assertion for assertion, count in judged.most_common(_MOST_GROUPS) if count > 1}
-    groups: dict[str, list[Case]] = {}
+    groups: dict[str, list[ShownItem]] = {}
     for one in cases:
         grouped = one.assertion in shared and one.candidate_output is not None
         groups.setdefault(one.assertion if grouped else "", []).append(one)
@@ -133,8 +133,8 @@ def _regressions(cases: list[Case], case_text: bool) -> list[Section]:
     return found
 
 
-def _case(one: Case, case_text: bool, with_assertion: bool = True) -> Entry:
-    labels = {one.outcome: True} if isinstance(one, CaseOutcome) else {}
+def _case(one: ShownItem, case_text: bool, with_assertion: bool = True) -> Entry:
+    labels = {one.outcome: True} if isinstance(one, ShownOutcome) else {}
     labels |= {"safety": one.safety, "flaky": one.flaky}
     title = "".join(f"[{label}] " for label, applies in labels.items() if applies)
     texts: dict[str, str | None] = {}
@@ -151,7 +151,7 @@ def _case(one: Case, case_text: bool, with_assertion: bool = True) -> Entry:
     return Entry(title + _item_name(one, case_text), details, one.url)
 
 
-def _calls(one: Case) -> dict[str, str]:
+def _calls(one: ShownItem) -> dict[str, str]:
     """From the first that differs, since a line holds only a few."""
     before, now = one.baseline_tool_calls, one.candidate_tool_calls
     if one.candidate_output is None or one.baseline_output is None or before == now:
@@ -166,19 +166,19 @@ def _in_words(calls: list[CallShown]) -> str:
     return "; ".join(f"{call.name} {call.arguments} → {call.result}" for call in calls)
 
 
-def _assertion(one: Case) -> str:
+def _assertion(one: ShownItem) -> str:
     by = {"code": " (decided by code)", "model": " (decided by a model)", None: ""}
     return one_line(one.assertion, 300) + by[one.decided_by]
 
 
-def _review_item(item: ReviewItem, case_text: bool) -> Entry:
+def _review_item(item: ShownReview, case_text: bool) -> Entry:
     why = one_line(item.why if case_text else item.why.removesuffix(item.quote), 600)
     if item.dataset_item_id is None:
         return Entry(why)
     return Entry(_item_name(item, case_text), [why], item.url)
 
 
-def _item_name(one: Case | ReviewItem, case_text: bool) -> str:
+def _item_name(one: ShownItem | ShownReview, case_text: bool) -> str:
     shown = one_line(one.input) if case_text and one.input is not None else ""
     return shown or f"item {one.dataset_item_id}"
 

@@ -66,7 +66,7 @@ class Criterion(Struct):
     found: str = ""
 
 
-class Case(Struct):
+class ShownItem(Struct):
     """An item, with the trial that explains its outcome."""
 
     dataset_item_id: str
@@ -86,7 +86,7 @@ class Case(Struct):
     failing_since: RunNamed | None
 
 
-class CaseOutcome(Case):
+class ShownOutcome(ShownItem):
     outcome: str
 
 
@@ -96,7 +96,7 @@ class Flaky(Struct):
     candidate_runs: str
 
 
-class ReviewItem(Struct):
+class ShownReview(Struct):
     dataset_item_id: str | None
     why: str
     # For people only; the JSON leaves these out.
@@ -158,14 +158,14 @@ class Result(Struct, kw_only=True):
     differences_since: RunNamed | None = None
     criteria: list[Criterion] = []
     passed_gate: bool = False
-    regressions: list[Case] = []
-    fixes: list[Case] = []
-    must_pass_failures: list[Case] = []
-    still_failing: list[Case] = []
+    regressions: list[ShownItem] = []
+    fixes: list[ShownItem] = []
+    must_pass_failures: list[ShownItem] = []
+    still_failing: list[ShownItem] = []
     flaky: list[Flaky] | Literal["not_evaluated"] = "not_evaluated"
-    review_items: list[ReviewItem] = []
-    judge_sample: list[CaseOutcome] = []
-    new_items: list[CaseOutcome] = []
+    review_items: list[ShownReview] = []
+    judge_sample: list[ShownOutcome] = []
+    new_items: list[ShownOutcome] = []
     changed_items: list[ChangedItem] = []
     waivers: list[WaiverUsed] = []
     skipped_runs: list[SkippedRun] = []

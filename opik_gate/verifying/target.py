@@ -20,7 +20,7 @@ from opik_gate.text.addresses import as_address, as_id, suite_id_in
 from opik_gate.verifying.upgrade import OldBaseline
 
 
-class Request(Struct, frozen=True):
+class VerifyRequest(Struct, frozen=True):
     """A suite, a candidate, or both, and perhaps a baseline. Each is a name, an id or a link."""
 
     suite: str = ""
@@ -49,7 +49,7 @@ class Target(Struct, frozen=True):
         return SuiteReader(self.opik, self.suite, self.policy.rules, known)
 
 
-def find_target(request: Request, policy: LoadedPolicy) -> Target:
+def find_target(request: VerifyRequest, policy: LoadedPolicy) -> Target:
     if not (request.suite or request.candidate_id or request.baseline_id):
         raise Blocked("Nothing was named to verify.", "Name a suite, or a candidate run.")
     opik = connect()
@@ -80,7 +80,7 @@ def find_target(request: Request, policy: LoadedPolicy) -> Target:
 
 def target_of_suite(name: str, project: str, policy: LoadedPolicy, wait: float) -> Target:
     """For a job that is about the whole suite, even when it is named by a link to its runs."""
-    return find_target(Request(suite_id_in(name) or name, project=project, wait=wait), policy)
+    return find_target(VerifyRequest(suite_id_in(name) or name, project=project, wait=wait), policy)
 
 
 def _shows_runs(opik: Opik, text: str) -> bool:

@@ -9,7 +9,7 @@ import pytest
 
 from opik_gate.capturing.find import find_cases
 from opik_gate.capturing.prove import draft_and_prove
-from opik_gate.capturing.request import Request
+from opik_gate.capturing.request import CaptureRequest
 from opik_gate.capturing.store import read_back, store
 from opik_gate.decision.runs import Suite
 from opik_gate.judging.model import Model
@@ -310,7 +310,7 @@ def test_eight_simultaneous_captures_leave_one_item_per_trace(sandbox, different
     together = threading.Barrier(8)
 
     def one(trace):
-        request = Request(failure=trace, assertions=["Says right"], no_proof=True)
+        request = CaptureRequest(failure=trace, assertions=["Says right"], no_proof=True)
         batch = draft_and_prove(find_cases(request, load_policy()))
         together.wait(30)
         return read_back(store(batch)).status

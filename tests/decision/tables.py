@@ -17,7 +17,7 @@ from opik_gate.decision.items import (
     digest,
     item_outcome,
 )
-from opik_gate.decision.runs import Acceptance, Run
+from opik_gate.decision.runs import RecordedAcceptance, Run
 from opik_gate.decision.stats import p90
 from opik_gate.decision.verdict import Verdict
 from opik_gate.loading.table import verdict_on
@@ -104,14 +104,14 @@ class TableSuite:
             p90_ms=p90([trial.latency_ms or 0 for trial in trials] or [0]),
             mean_cost=fmean([trial.cost or 0 for trial in trials] or [0]),
             judged_items=sum(any(t.assertion for t in item.trials) for item in items.values()),
-            acceptance=Acceptance(run.created_at) if "baseline" in run.tags else None,
+            acceptance=RecordedAcceptance(run.created_at) if "baseline" in run.tags else None,
         )
         self._readings[run.id] = Reading(run, items, frozenset(self._present.keys() - items.keys()))
         return run.id
 
     def accept(self, run_id: str, safety_items: Sequence[str] = ()) -> None:
         self.now += timedelta(seconds=1)
-        acceptance = Acceptance(self.now, frozenset(safety_items))
+        acceptance = RecordedAcceptance(self.now, frozenset(safety_items))
         self.runs[run_id] = replace(self.runs[run_id], acceptance=acceptance)
 
     def delete(self, run_id: str) -> None:

@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 from msgspec.structs import replace
 
-from opik_gate.decision.runs import Acceptance
+from opik_gate.decision.runs import RecordedAcceptance
 from opik_gate.errors import Blocked
 from opik_gate.policy.model import Policy
 from tests.decision.examples import COMPARE, EXAMPLES, commit, runs
@@ -405,7 +405,9 @@ def test_an_acceptance_that_lists_no_safety_items_forgives_them_all_on_any_branc
     suite.tag(0, "safety")
     suite.run()
     old = suite.run({0: "F"}, metadata={"branch": "feature"})
-    suite.runs[old] = replace(suite.runs[old], acceptance=Acceptance(suite.now, None, "", True))
+    suite.runs[old] = replace(
+        suite.runs[old], acceptance=RecordedAcceptance(suite.now, None, "", True)
+    )
     suite.run({0: "F"})
     assert verify(suite).status == "ship"
 

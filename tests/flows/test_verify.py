@@ -19,7 +19,7 @@ from opik_gate.reports.json_text import as_data
 from opik_gate.sandbox.slack import WEBHOOK_PATH, as_read
 from opik_gate.sandbox.web import refuse
 from opik_gate.verifying import steps
-from opik_gate.verifying.target import Request, find_target
+from opik_gate.verifying.target import VerifyRequest, find_target
 from tests.helpers import failing, task_runs, until, verify, write_policy
 from tests.seed import production_trace
 
@@ -166,7 +166,7 @@ def test_each_task_does_what_it_is_named(sandbox, suite):
         suite.run({0: "F"}),
         suite.run({0: "F"}, at=time.time() - 200),
     )
-    target = find_target(Request("suite"), load_policy())
+    target = find_target(VerifyRequest("suite"), load_policy())
     runs, paths = reads(steps.resolve_runs)
     assert (runs.choice.baseline.id, runs.choice.candidate.id) == (baseline, candidate)
     assert paths == {"experiments"}

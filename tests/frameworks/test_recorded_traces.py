@@ -58,6 +58,6 @@ def test_what_cannot_be_replayed_blocks_at_capture(sandbox):
         prompt_trace(sandbox),
         prompt_trace(sandbox, image),
         production_trace(sandbox, {"gen_ai.usage.input_tokens": 200}, "No."),
-        production_trace(sandbox, {"request": "<fastapi.Request object at 0x7f00>"}, "No."),
+        production_trace(sandbox, {"request": "<fastapi.CaptureRequest object at 0x7f00>"}, "No."),
     ):
         assert_blocked(capture(trace, "--expected-output", "Yes."), trace, "--input")

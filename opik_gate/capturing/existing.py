@@ -12,7 +12,7 @@ from opik_gate.opik_api import items, wire
 from opik_gate.opik_api.trials import source_trace_of
 
 
-def holdings(batch: Batch, suite: Suite) -> Callable[[Case], wire.WholeItem | None]:
+def item_finder(batch: Batch, suite: Suite) -> Callable[[Case], wire.WholeItem | None]:
     """A way to look up each case's item. For many, one read of the suite beats asking for each."""
     opik = batch.opik
     every = items.all_items(opik, suite) if batch.request.many else None
