@@ -66,11 +66,9 @@ def finish_verdict(result: Result, format: VerdictFormat) -> NoReturn:
 
 
 def init() -> None:
-    """Write a commented policy file to start from. Never overwrites."""
+    """Write a commented policy file to start from, or refresh an existing one's schema."""
     from opik_gate.policy.init import init_policy
     from opik_gate.running.checkout import trunk
 
     with or_blocked():
-        write(
-            f"Wrote {init_policy(trunk())}, with its schema for editors beside it. Commit both.\n"
-        )
+        write(f"{init_policy(trunk())}\n")

@@ -1,7 +1,7 @@
 """Write a commented policy file, and the schema that lets editors check it."""
 
 import json
-from pathlib import Path
+import os
 from typing import Any
 
 import yaml
@@ -48,18 +48,20 @@ def policy_text(trunk: str = "") -> str:
     return "\n".join([head, *chosen, "# The other keys, with their defaults:\n", *others])
 
 
-def init_policy(trunk: str) -> Path:
-    """Never overwrites, and never adds a file that would hide the one in use."""
+def init_policy(trunk: str) -> str:
+    """Says what it wrote. It never overwrites a policy, or adds one that would hide another."""
     path = find_policy() or project_root() / FILE_NAME
+    is_new, schema = not os.path.lexists(path), path.with_name(SCHEMA_NAME)
     try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(policy_text(trunk))
-        if not (schema := path.with_name(SCHEMA_NAME)).exists():
-            schema.write_text(schema_text(), encoding="utf-8")
-    except FileExistsError:
-        raise Blocked(f"{path} already exists, and was left alone.", "Edit that file.") from None
+        if is_new:
+            with path.open("x", encoding="utf-8") as file:
+                file.write(policy_text(trunk))
+        schema.write_text(schema_text(), encoding="utf-8")
     except OSError as error:
         raise Blocked(
-            f"{path} cannot be written: {error.strerror}.", "Run it in a folder you can write to."
+            f"{error.filename} cannot be written: {error.strerror}.",
+            "Run it in a folder you can write to.",
         ) from None
-    return path
+    if is_new:
+        return f"Wrote {path}, with its schema for editors beside it. Commit both."
+    return f"{path} already exists, and was left alone. Refreshed {schema.name} beside it."

@@ -37,11 +37,13 @@ def test_init_names_the_repositorys_main_branch(monkeypatch, trunk, cloned):
 
 
 @pytest.mark.parametrize("name", ["opik-release-policy.yaml", ".opik/opik-release-policy.yml"])
-def test_init_neither_overwrites_nor_hides_a_policy(name):
+def test_init_refreshes_only_the_schema_of_an_existing_policy(name):
     Path(".opik").mkdir()
     Path(name).write_text("min_items: 3")
-    assert cli("init").exit_code == 5
-    assert load_policy().rules.min_items == 3
+    schema = Path(name).with_name("opik-release-policy.schema.json")
+    schema.write_text("{}")
+    assert "left alone" in cli("init").stdout
+    assert (load_policy().rules.min_items, schema.read_text()) == (3, schema_text())
 
 
 @pytest.mark.parametrize(
