@@ -48,11 +48,11 @@ def capture(
     Args:
         failure: Ids or links of traces or threads, one to a line, or what went wrong in words.
         expected: What should have happened, in your words. A model drafts the assertion from it.
-        assertions: One or two yes/no assertions, stored word for word. Empty: drafted.
+        assertions: One or two yes/no assertions, stored word for word (--assert). Empty: drafted.
         expected_output: The exact right output, if there is one.
         input: The input, as text or JSON, in place of the trace's.
-        tags: Tags for the item. The tag safety puts it under the safety gate.
-        fields: Extra data, each as KEY=VALUE, such as category=billing.
+        tags: Tags for the item (--tag). The tag safety puts it under the safety gate.
+        fields: Extra data, each as KEY=VALUE, such as category=billing (--field).
         suite: The test suite. Empty: the project's regression suite.
         project: The Opik project. Empty: the trace's, else the configured one.
         intermittent: The failure comes and goes, so run it three times. Two must pass, or all
@@ -62,9 +62,9 @@ def capture(
         dry_run: Show what would be captured, and write nothing.
         update: If the item exists, change it to what this form says.
         turn: For a thread, the turn to capture, from 1. Zero: its last.
-        scores: Select traces by score, each as NAME<VALUE, such as helpfulness<0.5.
+        scores: Select traces by score, each as NAME<VALUE, such as helpfulness<0.5 (--score).
         errors: Select traces that ended in an error.
-        trace_tags: Select traces with all these tags.
+        trace_tags: Select traces with all these tags (--trace-tag).
         queue: Select what is in the annotation queue of this name.
         since: Select by age, such as 12h or 7d, or from a date.
         limit: How many of the newest matches to take.

@@ -52,8 +52,8 @@ def nightly_suite(suite_id: str, night: str, policy: str = "") -> State[Any]:
             with showing_life(target):
                 _run(target, night, application, is_a_retry=True)
     except Exception as error:
-        cause = as_blocked(error)  # the message goes on to Slack, so it quotes no trace
-        message = f"{cause.reason.removesuffix(cause.quote).strip()} {cause.next_step}"
+        cause = as_blocked(error)
+        message = f"{cause.reason} {cause.next_step}"
         return Failed(name="Blocked", message=message, data=NotPassed(message, cause))
     return Completed()
 

@@ -9,9 +9,12 @@ class Blocked(Exception):
 
     def __init__(self, reason: str, next_step: str, quote: str = "") -> None:
         super().__init__(reason, next_step)
-        self.reason = f"{reason} {quote}" if quote else reason
-        self.quote = quote  # words from a trace, which may be a customer's
-        self.next_step = next_step
+        self.reason, self.next_step = reason, next_step
+        self.quote = quote  # words from a trace, which may be a customer's, so not for Slack
+
+    @property
+    def with_quote(self) -> str:
+        return f"{self.reason} {self.quote}".strip()
 
     def __str__(self) -> str:
         return self.reason

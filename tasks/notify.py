@@ -9,6 +9,7 @@ from opik_gate.errors import Blocked
 from opik_gate.nightly.result import Night, NightResult
 from opik_gate.slack.blocks import details, digest
 from opik_gate.slack.delivery import Slack
+from opik_gate.slack.shareable import shareable
 from opik_gate.text.secrets import redact
 from opik_gate.text.wording import sentences
 from opik_gate.verifying.result import Result
@@ -30,7 +31,7 @@ def notify_night(
         thread = _post(slack, digest(night, ui and f"{ui}/runs/flow-run/{flow_run.id}"))
         unsent = slack.wants_details(night)
         while unsent:
-            _post(slack, details(unsent[0]), thread)
+            _post(slack, details(shareable(unsent[0])), thread)
             del unsent[0]
     except Blocked as error:
         return _undelivered(night, error), unsent
@@ -39,7 +40,7 @@ def notify_night(
 
 def notify_verdict[R: Result](result: R) -> R:
     try:
-        _post(Slack(), details(result))
+        _post(Slack(), details(shareable(result)))
     except Blocked as error:
         return replace(result, notes=[*result.notes, f"{error.reason} {error.next_step}"])
     return result

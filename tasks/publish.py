@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
 
-from msgspec.structs import replace
 from opik_gate.tasks.connection import ask_prefect
 from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
@@ -24,9 +23,6 @@ from opik_gate.verifying import report as verdict
 from opik_gate.verifying.result import Result
 
 log = logging.getLogger(__name__)
-_FIELD_OF_FLAG = {"assert": "assertions", "tag": "tags", "field": "fields", "score": "scores"}
-_FIELD_OF_FLAG |= {"trace-tag": "trace_tags"}
-_COMMAND_OR_FLAG = re.compile(r"`[^`]*`|(?<![\w-])--([a-z][a-z-]*)")
 
 
 class NotPassed(Exception):
@@ -54,7 +50,7 @@ def publish_report(outline: Outline, card: str | None = None) -> bool:
 
     False if Prefect did not take it.
     """
-    text, description = markdown(_for_a_form(outline)), f"{outline.badge}: {escape(outline.title)}"
+    text, description = markdown(outline), f"{outline.badge}: {escape(outline.title)}"
     if card:  # the date that Prefect shows on it is that of its first version
         description += f" (as of {datetime.now(UTC):%Y-%m-%d %H:%M} UTC)"
     try:
@@ -94,10 +90,11 @@ def publish_verdict(result: Result, as_present_state: bool) -> None:
 
 
 def final_state(outline: Outline, result: Any, *, completed: bool) -> State[Any]:
-    outline = _for_a_form(outline)
     name = outline.status.title().replace("_", "")
     cause = outline.facts[0] if outline.facts and not (completed or outline.lines) else None
-    step = outline.next_step and sentences("Next:", outline.next_step, outline.next_url)
+    step = outline.next_step and ": ".join(
+        filter(None, ["Next", outline.next_step, outline.next_url])
+    )
     message = sentences(f"{outline.title}.", cause, step)
     get_run_logger().info("%s: %s", outline.badge, message)
     if completed:
@@ -125,26 +122,3 @@ def run_name(job: str, *parameters: str) -> Callable[[], str]:
         return f"{job} {next(filter(None, given), '')}".strip()
 
     return name
-
-
-def _for_a_form(outline: Outline) -> Outline:
-    """Messages name the command's flags, and whoever reads this filled in the flow's form."""
-
-    def field(found: re.Match[str]) -> str:
-        name = found[1] and _FIELD_OF_FLAG.get(found[1], found[1].replace("-", "_"))
-        return f"the form's {name}" if name in flow_run.parameters else found[0]
-
-    def reworded(text: str) -> str:
-        return _COMMAND_OR_FLAG.sub(field, text)
-
-    sections = [
-        replace(one, entries=[replace(entry, step=reworded(entry.step)) for entry in one.entries])
-        for one in outline.sections
-    ]
-    return replace(
-        outline,
-        facts=[reworded(fact) if outline.status == "blocked" else fact for fact in outline.facts],
-        sections=sections,
-        notes=[reworded(note) for note in outline.notes],
-        next_step=reworded(outline.next_step),
-    )

@@ -115,12 +115,12 @@ def test_the_judges_span_tells_a_result_that_is_late_from_one_that_will_not_come
     from opik_gate.opik_api.client import connect
     from opik_gate.opik_api.spans import judge_gave_up
     from opik_gate.policy.load import load_policy
-    from opik_gate.verifying.target import Request, find_target
+    from opik_gate.verifying.target import VerifyRequest, find_target
 
     team.add_items(2)
     sandbox.model.garbles = "q1"
     team.run(experiment_name=team.project)
-    target = find_target(Request(team.name, candidate_id=team.project), load_policy())
+    target = find_target(VerifyRequest(team.name, candidate_id=team.project), load_policy())
     [reading] = until(lambda: [r for r in target.reader().read([target.candidate]) if r.finished])
     gave_up = {
         i.input: judge_gave_up(connect(), reading, *i.trials) for i in reading.items.values()

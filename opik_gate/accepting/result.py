@@ -39,4 +39,4 @@ class Acceptance(Struct, kw_only=True):
 
 def not_accepted(error: Exception) -> Acceptance:
     cause = as_blocked(error)
-    return Acceptance(status="blocked", reason=cause.reason, next_step=cause.next_step)
+    return Acceptance(status="blocked", reason=cause.with_quote, next_step=cause.next_step)

@@ -7,7 +7,7 @@ from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
 from opik_gate.capturing.case import Batch, Case
-from opik_gate.capturing.item import ENTRYPOINT_MARK, not_applied
+from opik_gate.capturing.item import not_applied
 from opik_gate.capturing.result import Capture, CapturedItem, CapturedSuite, CaseResult
 from opik_gate.errors import Blocked
 from opik_gate.judging.answer import recorded_calls
@@ -84,7 +84,6 @@ def _written(batch: Batch, case: Case) -> Any:
 
 
 def _captured_item(item: wire.WholeItem) -> CapturedItem:
-    _, mark, entrypoint = (item.description or "").rpartition(ENTRYPOINT_MARK)
     return CapturedItem(
         id=item.id or None,
         source_trace_id=source_trace_of(item),
@@ -94,7 +93,7 @@ def _captured_item(item: wire.WholeItem) -> CapturedItem:
         assertions=item.assertions,
         expected_output=item.data.get("expected_output"),
         tags=sorted(tags_of(item)),
-        entrypoint=entrypoint if mark else None,
+        entrypoint=item.entrypoint or None,
     )
 
 

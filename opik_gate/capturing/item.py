@@ -12,7 +12,6 @@ from opik_gate.opik_api.trials import tags_of
 from opik_gate.policy.model import Policy
 from opik_gate.text.tags import parse_tags
 
-ENTRYPOINT_MARK = ". Entrypoint: "
 _FOUND = {"fails_on_trace": "fails", "passes_on_trace": "passes"}
 
 
@@ -82,6 +81,6 @@ def _blank(case: Case, test: Test, item_id: str, guard: bool) -> wire.WholeItem:
     kind, about = ("Guard", test.assertions[0]) if guard else ("Regression", failure)
     description = f"{kind} from trace {case.trace.id}: {' '.join(about.split())[:300].rstrip('.')}"
     if case.entrypoint:
-        description += ENTRYPOINT_MARK + case.entrypoint
+        description += f". {wire.ENTRYPOINT} {case.entrypoint}"
     data = {"input": test.input, "source_trace_id": case.trace.id}
     return wire.WholeItem(item_id, data, source="sdk", description=description)

@@ -14,7 +14,7 @@ from msgspec import Struct
 from opik_gate.decision.history import History
 from opik_gate.decision.items import Reading
 from opik_gate.decision.rows import ReviewItem
-from opik_gate.decision.runs import Run
+from opik_gate.decision.runs import Run, SkippedRun
 from opik_gate.errors import BaselineDeleted, Blocked
 from opik_gate.policy.model import Policy
 
@@ -23,12 +23,6 @@ JUDGE_FAILED = "its judge failed: there are outputs but no valid result"
 BaselineReason = Literal[
     "accepted", "passed_gate", "recorded_hold", "run_before", "only_run", "named"
 ]
-
-
-class SkippedRun(Struct, frozen=True):
-    experiment_id: str
-    name: str
-    why: str
 
 
 class ChosenRuns(Struct, frozen=True, kw_only=True):

@@ -58,6 +58,12 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     night: str = ""  # the id of the nightly's flow run, if that made it
 
 
+class SkippedRun(Struct, frozen=True):
+    experiment_id: str
+    name: str
+    why: str
+
+
 class HeldRun(Struct, frozen=True):
     """A hold of main, as its baseline remembers it if the run is deleted."""
 

@@ -34,7 +34,7 @@ def check(name: str, look: Callable[[], str]) -> Finding:
     except Exception as error:
         cause = as_blocked(error)
         state: Literal["warning", "fault"] = "warning" if isinstance(cause, Caution) else "fault"
-        return Finding(name, state, redact(cause.reason), cause.next_step)
+        return Finding(name, state, redact(cause.with_quote), cause.next_step)
 
 
 def checkup(checks: list[Finding]) -> Checkup:

@@ -7,13 +7,12 @@ from opik_gate.decision.baseline import (
     JUDGE_FAILED,
     BaselineReason,
     ChosenRuns,
-    SkippedRun,
     baseline_on_record,
     check_no_hold_was_deleted,
     why_no_baseline,
 )
 from opik_gate.decision.rows import ReviewItem
-from opik_gate.decision.runs import Run
+from opik_gate.decision.runs import Run, SkippedRun
 from opik_gate.errors import BaselineDeleted, Blocked, NothingToVerify, NoUsableBaseline
 from opik_gate.loading.comparability import FIX_THE_JUDGE
 from opik_gate.loading.forgiveness import needs_accepting

@@ -8,7 +8,6 @@ from opik_gate.nightly.result import ListedSuite, Night, NightResult
 from opik_gate.reports.outline import Entry, Line, Outline, Section, one_line
 from opik_gate.text.wording import counted
 from opik_gate.verifying.differences import difference_in_words
-from opik_gate.verifying.report import next_step_and_link
 from opik_gate.verifying.result import WORST_FIRST, Result
 from opik_gate.verifying.summary import failing, suite_name, what_broke_it, why
 
@@ -72,7 +71,7 @@ def _line(result: Result) -> Line:
 
 
 def _next_step(result: Result) -> Entry:
-    step, url = next_step_and_link(result)
+    step, url = result.step
     changes = [difference_in_words(one) for one in result.differences[:3]]
     return Entry(suite_name(result), changes, url, step)
 

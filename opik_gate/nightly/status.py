@@ -15,7 +15,6 @@ from opik_gate.policy.load import LoadedPolicy
 from opik_gate.reports.html import render
 from opik_gate.reports.outline import Outline
 from opik_gate.verifying.differences import difference_in_words
-from opik_gate.verifying.report import next_step_and_link
 from opik_gate.verifying.result import WORST_FIRST, Result, Status
 from opik_gate.verifying.steps import no_verdict, verify_target
 
@@ -53,7 +52,7 @@ def page(suites_now: EverySuite) -> str:
             result,
             line,
             map(difference_in_words, result.differences[:_MOST_DIFFERENCES]),
-            *next_step_and_link(result),
+            *result.step,
         )
         for result, line in zip(suites_now.results, report.lines, strict=True)
     ]

@@ -12,6 +12,7 @@ from opik_gate.text.secrets import redact
 Moment = Annotated[datetime, Meta(tz=True)]
 NULL = Raw(b"null")
 ON_SOURCE_TRACE = "on_source_trace"  # in an item's data: what capture's proof found
+ENTRYPOINT = "Entrypoint:"
 OPENTELEMETRYS_TOOL = "execute_tool "  # how such a span's name begins; its type is `general`
 
 
@@ -166,6 +167,12 @@ class WholeItem(Record, omit_defaults=True):
     def assertions(self) -> list[str]:
         evaluators = convert(self.evaluators or [], list[Evaluator])
         return [one.text for one in assertions_of(evaluators)]
+
+    @property
+    def entrypoint(self) -> str:
+        """The end of its description. People may have typed a note after the name."""
+        _, mark, named = (self.description or "").rpartition(ENTRYPOINT)
+        return named.strip().partition("\n")[0] if mark else ""
 
     @property
     def history(self) -> list[dict[str, Any]] | None:

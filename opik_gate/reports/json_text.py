@@ -9,12 +9,18 @@ import msgspec
 def as_data(result: msgspec.Struct) -> dict[str, Any]:
     data: dict[str, Any] = msgspec.to_builtins(result)
     for verdict in (data, *data.get("results", ())):
-        for name in verdict.keys() & {"passing", "checkpoint", "hold_of_main", "quote"}:
+        for name in verdict.keys() & {
+            "passing",
+            "checkpoint",
+            "hold_of_main",
+            "own_words",
+            "linked_step",
+        }:
             del verdict[name]
         for row in verdict.get("criteria", ()):
             del row["required"], row["found"]
         for item in verdict.get("review_items", ()):
-            del item["input"], item["url"], item["quote"]
+            del item["input"], item["url"], item["own_words"]
     return data
 
 

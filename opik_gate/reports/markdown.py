@@ -72,7 +72,7 @@ def _entry(entry: Entry) -> str:
 
 
 def _step(text: str, url: str | None) -> str:
-    return _link(_with_commands(text.removesuffix(":")), url) if url else _with_commands(text)
+    return _link(_with_commands(text), url) if url else _with_commands(text)
 
 
 def _link(label: str, url: str) -> str:

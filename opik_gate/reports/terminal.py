@@ -63,7 +63,8 @@ def show(outline: Outline, out: Console) -> None:
     if outline.next_step:
         # Unwrapped, so that a command in it can be copied.
         step = "\n".join(map(printable, outline.next_step.split("\n")))
-        out.print(Text.assemble(("Next: ", "bold"), step), soft_wrap=True)
+        colon = ":" if outline.next_url else ""
+        out.print(Text.assemble(("Next: ", "bold"), step, colon), soft_wrap=True)
     if outline.next_url:
         link(outline.next_url)
 

@@ -32,12 +32,11 @@ def load_app(app: Any) -> Any:
 def app_for(app: Any, item: wire.WholeItem) -> Any:
     if not isinstance(app, Mapping):
         return app
-    # People type notes after it, and a span's name can hold spaces.
-    named = (item.description or "").partition("Entrypoint:")[2].strip()
+    named = item.entrypoint  # a span's name can hold spaces, so only `app` shows where it ends
     fitting = [key for key in app if re.match(rf"{re.escape(key)}(?![\w.-]*\w)", named)]
     if (key := max(fitting, key=len, default=_ANY_ENTRYPOINT)) in app:
         return app[key]
-    which = f"the entrypoint '{named.splitlines()[0][:80]}'" if named else "no entrypoint"
+    which = f"the entrypoint '{named[:80]}'" if named else "no entrypoint"
     raise Blocked(
         f"Item {item.id} has {which}, and the policy's `app` has no function for it.",
         'Add it to `app`, or add "*" there for every other item.',

@@ -10,15 +10,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from opik_gate.nightly import report as nights
 from opik_gate.nightly.result import Night, NightResult
 from opik_gate.reports.markdown import ICONS
 from opik_gate.reports.outline import Section, one_line
+from opik_gate.slack.shareable import Shareable, shareable
 from opik_gate.text.wording import capitalised, sentences
 from opik_gate.verifying import report as verdict
-from opik_gate.verifying.differences import without_config_values
 from opik_gate.verifying.result import Result
 from opik_gate.verifying.summary import suite_name, what_broke_it
 
@@ -99,18 +98,16 @@ def digest(night: Night, run_url: str | None) -> Message:
 
     # Holds are cut last, and within a group every suite is named before any gets its link.
     for statuses in (("hold",), ("blocked", "insufficient_evidence", "needs_review"), ("ship",)):
-        group = {n: r for n, r in enumerate(night.results) if r.status in statuses}
-        if not add({n: _suite_line(result, None) for n, result in group.items()}):
+        group = {n: shareable(r) for n, r in enumerate(night.results) if r.status in statuses}
+        if not add({n: _suite_line(result, linked=False) for n, result in group.items()}):
             return message()
-        add({n: _suite_line(result, result.compare_url) for n, result in group.items()})
+        add({n: _suite_line(result, linked=True) for n, result in group.items()})
     add(dict(enumerate(listed, len(night.results))))
     return message()
 
 
-def details(result: Result) -> Message:
-    case_text = bool(result.policy and result.policy.values["slack_case_text"])
-    changes = [without_config_values(one) for one in result.differences]
-    outline = verdict.outline(replace(result, differences=changes), case_text)
+def details[R: Result](shared: Shareable[R]) -> Message:
+    result, outline = shared.result, verdict.outline(shared.result)
     title = f"{ICONS[result.status]} {outline.badge}: {outline.title}"
     head: list[Line] = [[Piece(title, bold=True)]]
     head += [[Piece(capitalised(broke))]] if (broke := what_broke_it(result)) else []
@@ -121,7 +118,7 @@ def details(result: Result) -> Message:
             others.get(mark, []).append(name)
             continue
         head.append([Piece(f"{ICONS[mark]} {name}: {found} (needs {required})")])
-        if row.note and (case_text or name != "subgroups"):
+        if row.note:
             head.append([Piece(f"      {one_line(row.note, 200)}")])
     folded = [
         f"{word}: {', '.join(names)}."
@@ -131,7 +128,7 @@ def details(result: Result) -> Message:
     rest = [sentences(*folded), *outline.facts, *(one_line(note, 400) for note in outline.notes)]
     foot: list[Line] = [[], *([Piece(text)] for text in rest if text)]
     foot += [[Piece("Compare the runs in Opik", outline.link[1])]] if outline.link else []
-    step = one_line(outline.next_step.removesuffix(":"), 500)
+    step = one_line(outline.next_step, 500)
     foot += [[Piece("Next: ", bold=True), Piece(step, outline.next_url)]]
 
     def message(most: int) -> Message:
@@ -155,11 +152,12 @@ def _section(section: Section) -> list[Line]:
     return [*lines, [Piece(section.more)]] if section.more else lines
 
 
-def _suite_line(result: NightResult, url: str | None) -> Line:
+def _suite_line(shared: Shareable[NightResult], linked: bool) -> Line:
+    result = shared.result
     name = one_line(suite_name(result), 60)
     return [
         Piece(f"{ICONS[result.status]} "),
-        Piece(name, url),
+        Piece(name, result.compare_url if linked else None),
         Piece(f": {nights.digest_line(result)}"),
     ]
 

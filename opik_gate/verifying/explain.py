@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from itertools import chain, zip_longest
 from statistics import fmean
 
-from msgspec.structs import asdict
-
 from opik_gate.decision.comparison import Comparison, Pair
 from opik_gate.decision.history import is_main
 from opik_gate.decision.items import Item, Reading
@@ -82,7 +80,7 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
         changed_items=[r.ChangedItem(id_, change) for id_, change in sorted(edits.items())],
         waivers=[_waiver(waiver, c) for waiver in waivers],
         runs_left_out=choice.left_out,
-        skipped_runs=[r.SkippedRun(**asdict(s)) for s in choice.skipped],
+        skipped_runs=choice.skipped,
         evidence=r.Evidence(len(c.compared), fixes, losses, sign_test(fixes, losses)),
         tools_not_run=_tools_not_run(c.candidate.reading),
         notes=list(_notes(c)),
@@ -91,7 +89,9 @@ def explain(verdict: Verdict, suite: Suite, policy: LoadedPolicy, links: Links) 
         ways_out=ways_out(verdict),
         passing=frozenset(pair.id for pair in c.pairs if pair.passes),
     )
-    result.next_step = next_step(result, verdict, suite)
+    step = next_step(result, verdict, suite)
+    result.next_step = f"{step.words}: {step.url}" if step.url else step.words
+    result.linked_step = step if step.url else None
     return result
 
 
@@ -215,14 +215,14 @@ def _summary(reading: Reading, pass_rate: float | None, links: Links) -> r.RunSu
 
 def _review_item(review_item: ReviewItem, c: Comparison, links: Links) -> r.ShownReview:
     if review_item.item_id is None:
-        return r.ShownReview(None, review_item.why)
+        return r.ShownReview(None, review_item.why, own_words=review_item.why)
     id_, choice = review_item.item_id, c.table.choice
     item = c.candidate.reading.items.get(id_) or c.baseline.reading.items.get(id_)
     why, url = (
         sentences(review_item.why, review_item.quote),
         links.row(id_, choice.baseline, choice.candidate),
     )
-    return r.ShownReview(id_, why, item and item.input, url, review_item.quote)
+    return r.ShownReview(id_, why, item and item.input, url, review_item.why)
 
 
 def _flaky(c: Comparison) -> list[r.Flaky]:

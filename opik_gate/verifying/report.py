@@ -5,6 +5,7 @@ from functools import partial
 from itertools import takewhile
 
 from opik_gate.decision.items import CallShown
+from opik_gate.decision.runs import SkippedRun
 from opik_gate.reports.outline import Entry, Line, Mark, Outline, Section, one_line, sections
 from opik_gate.text.wording import counted
 from opik_gate.verifying.differences import difference_in_words
@@ -18,7 +19,6 @@ from opik_gate.verifying.result import (
     ShownItem,
     ShownOutcome,
     ShownReview,
-    SkippedRun,
     WaiverUsed,
 )
 from opik_gate.verifying.summary import headline, suite_name
@@ -39,25 +39,24 @@ def mark(row: Criterion) -> Mark:
     return "pass" if row.passed else "FAIL"
 
 
-def outline(result: Result, case_text: bool = True) -> Outline:
-    """Without `case_text`, it holds no inputs, outputs, errors or reasons: they quote customers."""
+def outline(result: Result) -> Outline:
     title = headline(result)
     if result.suite:
         title = f"{suite_name(result)} {result.suite.version or ''}".strip() + f": {title}"
     link = None
     if result.compare_url:
         link = ("Compare" if result.baseline else "Open", result.compare_url)
-    step, url = next_step_and_link(result)
+    step, url = result.step
     return Outline(
         status=result.status,
         title=title,
-        facts=_facts(result, case_text),
+        facts=_facts(result),
         columns=["", "Criterion", "Required", "Observed"],
         lines=[
             Line([mark(row), row.name, row.required, row.found], one_line(row.note, 400))
             for row in result.criteria
         ],
-        sections=_sections(result, case_text),
+        sections=_sections(result),
         notes=_notes(result),
         link=link,
         next_step=step,
@@ -65,16 +64,9 @@ def outline(result: Result, case_text: bool = True) -> Outline:
     )
 
 
-def next_step_and_link(result: Result) -> tuple[str, str | None]:
-    step, _, url = result.next_step.rpartition(" ")
-    into_opik = result.compare_url and url.split("/")[:4] == result.compare_url.split("/")[:4]
-    return (step, url) if into_opik else (result.next_step, None)
-
-
-def _facts(result: Result, case_text: bool) -> list[str]:
+def _facts(result: Result) -> list[str]:
     if result.reason:
-        reason = result.reason if case_text else result.reason.removesuffix(result.quote)
-        return [one_line(reason, 1000)]
+        return [one_line(result.reason, 1000)]
     sides = {"Baseline: ": result.baseline, "Candidate:": result.candidate}
     runs = {side: run for side, run in sides.items() if run}
     facts = [
@@ -85,37 +77,35 @@ def _facts(result: Result, case_text: bool) -> list[str]:
     return [*facts, f"Ids: {', '.join(run.experiment_id for run in runs.values())}"]
 
 
-def findings(result: Result, case_text: bool = True) -> list[Section]:
+def findings(result: Result) -> list[Section]:
     """What stops it from shipping."""
     since = one_line(result.differences_since.name, 60) if result.differences_since else ""
-    case = partial(_case, case_text=case_text)
-    return _regressions(result.regressions, case_text) + sections(
-        ("Must pass, and did not", result.must_pass_failures, case),
+    return _regressions(result.regressions) + sections(
+        ("Must pass, and did not", result.must_pass_failures, _case),
         (f"What changed since {since}", result.differences, _difference),
-        ("To review", result.review_items, partial(_review_item, case_text=case_text)),
+        ("To review", result.review_items, _review_item),
     )
 
 
-def _sections(result: Result, case_text: bool) -> list[Section]:
-    case = partial(_case, case_text=case_text)
+def _sections(result: Result) -> list[Section]:
     judge_sample = result.judge_sample if result.status == "needs_review" else []
     shown = result.must_pass_failures
     return [
-        *findings(result, case_text),
+        *findings(result),
         *sections(
-            ("Check these decisions of the judge", judge_sample, case),
+            ("Check these decisions of the judge", judge_sample, _case),
             ("Flaky", [] if isinstance(result.flaky, str) else result.flaky, _flaky),
-            ("Fixed", result.fixes, case),
+            ("Fixed", result.fixes, _case),
             ("Waivers", result.waivers, _waiver),
-            ("New items, not compared" if result.baseline else "Items", result.new_items, case),
+            ("New items, not compared" if result.baseline else "Items", result.new_items, _case),
             ("Changed in the suite, not compared", result.changed_items, _changed),
-            ("Still failing", [one for one in result.still_failing if one not in shown], case),
+            ("Still failing", [one for one in result.still_failing if one not in shown], _case),
             ("Skipped runs", result.skipped_runs, _skipped),
         ),
     ]
 
 
-def _regressions(cases: list[ShownItem], case_text: bool) -> list[Section]:
+def _regressions(cases: list[ShownItem]) -> list[Section]:
     """Those that fail the same assertion stand together, since they likely have one cause."""
     judged = Counter(one.assertion for one in cases if one.candidate_output is not None)
     shared = {assertion for assertion, count in judged.most_common(_MOST_GROUPS) if count > 1}
@@ -125,7 +115,7 @@ def _regressions(cases: list[ShownItem], case_text: bool) -> list[Section]:
         groups.setdefault(one.assertion if grouped else "", []).append(one)
     found: list[Section] = []
     for assertion, group in groups.items():
-        show = partial(_case, case_text=case_text, with_assertion=not assertion)
+        show = partial(_case, with_assertion=not assertion)
         [section] = sections(("More regressions" if found else "Regressions", group, show))
         if assertion:
             section.lead = f"Each fails: {_assertion(group[0])}"
@@ -133,22 +123,19 @@ def _regressions(cases: list[ShownItem], case_text: bool) -> list[Section]:
     return found
 
 
-def _case(one: ShownItem, case_text: bool, with_assertion: bool = True) -> Entry:
+def _case(one: ShownItem, with_assertion: bool = True) -> Entry:
     labels = {one.outcome: True} if isinstance(one, ShownOutcome) else {}
     labels |= {"safety": one.safety, "flaky": one.flaky}
     title = "".join(f"[{label}] " for label, applies in labels.items() if applies)
-    texts: dict[str, str | None] = {}
-    if case_text:
-        before = one.baseline_output if one.baseline_output != one.candidate_output else None
-        texts |= {"Before": before, "Now": one.candidate_output}
-        texts |= _calls(one) | {"Reason": one.reason}
+    before = one.baseline_output if one.baseline_output != one.candidate_output else None
+    texts = {"Before": before, "Now": one.candidate_output, **_calls(one), "Reason": one.reason}
     details = [f"{name}: {one_line(text, 300)}" for name, text in texts.items() if text]
     if with_assertion and one.assertion:
         details.insert(0, f"Assertion: {_assertion(one)}")
     if one.last_passed:
         since = f", failing since {_run_named(one.failing_since)}" if one.failing_since else ""
         details.append(f"Last passed in {_run_named(one.last_passed)}{since}")
-    return Entry(title + _item_name(one, case_text), details, one.url)
+    return Entry(title + _item_name(one), details, one.url)
 
 
 def _calls(one: ShownItem) -> dict[str, str]:
@@ -171,15 +158,15 @@ def _assertion(one: ShownItem) -> str:
     return one_line(one.assertion, 300) + by[one.decided_by]
 
 
-def _review_item(item: ShownReview, case_text: bool) -> Entry:
-    why = one_line(item.why if case_text else item.why.removesuffix(item.quote), 600)
+def _review_item(item: ShownReview) -> Entry:
+    why = one_line(item.why, 600)
     if item.dataset_item_id is None:
         return Entry(why)
-    return Entry(_item_name(item, case_text), [why], item.url)
+    return Entry(_item_name(item), [why], item.url)
 
 
-def _item_name(one: ShownItem | ShownReview, case_text: bool) -> str:
-    shown = one_line(one.input) if case_text and one.input is not None else ""
+def _item_name(one: ShownItem | ShownReview) -> str:
+    shown = one_line(one.input) if one.input is not None else ""
     return shown or f"item {one.dataset_item_id}"
 
 

@@ -1,12 +1,12 @@
 """What verify returns. The field names are the JSON contract."""
 
 from datetime import date, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
 from opik_gate.decision.items import CallShown
-from opik_gate.decision.runs import HeldRun
+from opik_gate.decision.runs import HeldRun, SkippedRun
 from opik_gate.errors import as_blocked
 
 Status = Literal["blocked", "hold", "insufficient_evidence", "needs_review", "ship"]
@@ -102,18 +102,12 @@ class ShownReview(Struct):
     # For people only; the JSON leaves these out.
     input: Any = None
     url: str | None = None
-    quote: str = ""  # the end of `why`, which is text from a trace or from the judge
+    own_words: str = ""  # `why`, without what it quotes from a trace or from the judge
 
 
 class ChangedItem(Struct):
     dataset_item_id: str
     change: str  # data, assertions or removed
-
-
-class SkippedRun(Struct):
-    experiment_id: str
-    name: str
-    why: str
 
 
 class WaiverUsed(Struct):
@@ -142,6 +136,11 @@ class Evidence(Struct):
     fixes: int
     regressions: int
     sign_test_p: float
+
+
+class Step(NamedTuple):
+    words: str
+    url: str | None = None
 
 
 class Result(Struct, kw_only=True):
@@ -178,8 +177,9 @@ class Result(Struct, kw_only=True):
     reason: str | None = None
     next_step: str
     ways_out: list[str] = []
-    # For recording and for the nightly; the JSON leaves these out.
-    quote: str = ""  # the end of `reason`, which is text from a trace
+    # For reports, recording and the nightly; the JSON leaves these out.
+    own_words: str | None = None  # `reason`, without what it quotes from a trace
+    linked_step: Step | None = None  # `next_step`, if that ends in a link
     checkpoint: str = ""
     hold_of_main: HeldRun | None = None
     passing: frozenset[str] = frozenset()
@@ -188,6 +188,10 @@ class Result(Struct, kw_only=True):
     def failing_as_before(self) -> int:
         """The items that fail and gate nothing."""
         return len(self.still_failing) + sum(item.outcome == "failed" for item in self.new_items)
+
+    @property
+    def step(self) -> Step:
+        return self.linked_step or Step(self.next_step)
 
     @property
     def failed(self) -> list[str]:
@@ -202,7 +206,7 @@ def blocked(
         status="blocked",
         policy=policy,
         suite=suite,
-        reason=cause.reason,
+        reason=cause.with_quote,
         next_step=cause.next_step,
-        quote=cause.quote,
+        own_words=cause.reason,
     )

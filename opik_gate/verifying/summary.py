@@ -83,8 +83,8 @@ def _why_it_ships(result: Result) -> list[str]:
 
 
 def _why(result: Result) -> str:
-    if result.reason:
-        return result.reason.removesuffix(result.quote).strip()
+    if result.own_words:
+        return result.own_words
     if not result.baseline:
         return headline(result)
     if result.status == "hold":
@@ -95,7 +95,7 @@ def _why(result: Result) -> str:
     if result.status == "needs_review" and len(result.review_items) == 1:
         [item] = result.review_items
         about = "One item: " if item.dataset_item_id else ""
-        return about + item.why.removesuffix(item.quote).strip()
+        return about + item.own_words
     return cause(result)
 
 

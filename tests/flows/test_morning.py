@@ -91,7 +91,7 @@ def test_a_suites_card_is_its_present_state(sandbox, prefect, prefect_server, pa
     )
 
     refused = accept(held, "on purpose", return_state=True)
-    assert "with the form's include_safety" in refused.message
+    assert "with --include-safety" in refused.message
     kept = artifacts(accept(held, "on purpose", include_safety=True, return_state=True))
     assert re.search(r"Accepted on .* UTC: on purpose", kept[None])
     shown = cards()

@@ -12,6 +12,7 @@ from opik_gate.sandbox.slack import BOT_TOKEN, CHANNEL, as_read, nodes, refusal
 from opik_gate.sandbox.web import Reply, json_reply
 from opik_gate.slack.blocks import details, digest
 from opik_gate.slack.delivery import Slack
+from opik_gate.slack.shareable import shareable
 from tests.helpers import failing, write_policy
 from tests.seed import SeededSuite, evaluators
 
@@ -59,7 +60,10 @@ def test_200_suites_of_hostile_text_fit_with_every_hold_shown_or_counted(sandbox
         + [ListedSuite(text, text)]
     )
     slack = Slack()
-    for message in (digest(night, sandbox.url), *map(details, slack.wants_details(night))):
+    for message in (
+        digest(night, sandbox.url),
+        *map(details, map(shareable, slack.wants_details(night))),
+    ):
         slack.post(message)
         assert refusal(message.payload_without_blocks()) is None
         assert "<" not in message.payload_without_blocks()["text"]
@@ -82,7 +86,7 @@ def test_twenty_suites_all_get_their_line_and_link(sandbox):
 @pytest.mark.parametrize("case_text", [False, True])
 def test_customers_words_reach_slack_only_on_request(sandbox, case_text):
     result = verdict(sandbox, "suite", {0: "F"}, slack_case_text=case_text)
-    read = as_read(details(result).payload())
+    read = as_read(details(shareable(result)).payload())
     assert "Assertion: words" in read
     assert [text in read for text in ("input words", "contradicts", "kind words", "answer F")] == [
         case_text
@@ -96,7 +100,7 @@ def test_a_configs_values_stay_out_of_slack(suite, case_text):
     for side in ("old", "new"):
         suite.run(metadata={"git_sha": side, "llm": {"model": side}, "backend": f"planted {side}"})
     write_policy(slack_case_text=case_text)
-    read = as_read(details(opik_gate.verify("suite")).payload())
+    read = as_read(details(shareable(opik_gate.verify("suite"))).payload())
     assert all(text in read for text in ("git_sha: old → new", "llm.model: old → new", "backend"))
     assert "planted" not in read
 
@@ -133,7 +137,7 @@ def test_only_slacks_ok_is_a_delivery(sandbox, webhook, monkeypatch, bot, reply,
 def test_refused_blocks_are_resent_as_text(sandbox, webhook):
     result = verdict(sandbox, "suite", {0: "F"})
     sandbox.fault = failing("/slack/", Reply(400, b"invalid_blocks"), times=1)
-    Slack().post(details(result))
+    Slack().post(details(shareable(result)))
     assert "HOLD" in webhook.messages[0]["text"]
     assert "blocks" not in webhook.messages[0]
 
@@ -163,7 +167,7 @@ def test_an_exception_reaches_slack_only_on_request_and_never_with_a_key(sandbox
     error = sandbox.store.traces[suite.traces(suite.run({0: "C"}), 0)[0]]["error_info"]
     error["message"] = "a customer's words, sent with sk-0123456789abcdef"
     write_policy(slack_case_text=case_text)
-    read = as_read(details(opik_gate.verify("suite")).payload())
+    read = as_read(details(shareable(opik_gate.verify("suite"))).payload())
     assert "never been tested" in read
     assert ("a customer's words, sent with [hidden]" in read, "customer" in read) == (
         case_text,
