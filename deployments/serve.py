@@ -27,6 +27,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from opik_gate.errors import Blocked
 from opik_gate.nightly.steps import check_one_project, is_gated
+from opik_gate.nightly.tonight import check_there_is_an_app
 from opik_gate.opik_api.client import connect
 from opik_gate.opik_api.suites import list_datasets
 from opik_gate.policy.load import load_policy
@@ -78,9 +79,8 @@ def _refuse_a_broken_set_up(policy: str, nightly: Nightly) -> None:
             log.warning("%s: %s %s", one.name, one.found, one.remedy)
     if faults := [one for one in essential if one.state == "fault"]:
         raise Blocked(f"{faults[0].name}: {faults[0].found}", faults[0].remedy or "")
-    rules = load_policy(policy).rules
-    if nightly.run and not any(one.app for one in (rules, *rules.suites.values())):
-        raise Blocked("--run has no application to run.", "Set `app` in the policy.")
+    if nightly.run:
+        check_there_is_an_app(load_policy(policy).rules)
     if (nightly.run or nightly.record) and not (nightly.projects or nightly.all_projects):
         with secrets_from_blocks():
             suites = list_datasets(connect())

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from opik_gate.flows.nightly_news import Tonight, gate, remember_delivered
 from opik_gate.flows.nightly_suite import run_suites
 from opik_gate.tasks import nightly as tasks
-from opik_gate.tasks.connection import given_up_on
+from opik_gate.tasks.connection import given_up_on, is_deployed
 from opik_gate.tasks.memory import covered_by
 from opik_gate.tasks.notify import notify_night
 from opik_gate.tasks.publish import card_key, final_state, publish_report
@@ -20,10 +20,11 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 from prefect.states import Completed
 
+from opik_gate.errors import Blocked
 from opik_gate.nightly.report import outline
 from opik_gate.nightly.result import Night, could_not_run, night_of
 from opik_gate.nightly.steps import SUITES_AT_ONCE, check_one_project, scope_of
-from opik_gate.nightly.tonight import can_be_run
+from opik_gate.nightly.tonight import can_be_run, check_there_is_an_app
 from opik_gate.opik_api.concurrency import in_parallel
 from opik_gate.slack.delivery import SECRETS, Slack
 from opik_gate.slack.news import Audience
@@ -66,14 +67,21 @@ def nightly(
         slack, news, a_try = Slack(), {}, False
         try:
             a_try = is_another_policy(policy)
+            if a_try and (run or pull or record) and not is_deployed():
+                raise Blocked(
+                    "With another policy than the repository's, a night is only a try.",
+                    "Leave out --run, --pull and --record, or name it in OPIK_GATE_POLICY instead.",
+                )
             run, pull, record = (wanted and not a_try for wanted in (run, pull, record))
-            stack.enter_context(one_at_a_time())
+            stack.enter_context(one_at_a_time(projects))
             if overtaken():
                 return Completed(name="Skipped", message="Another run has covered this late one.")
             if pull:
                 tasks.pull()
             audience: Audience = "slack" if slack.configured else "terminal"
             loaded, scope = load_policy(policy), scope_of(projects, suites, audience)
+            if run:
+                check_there_is_an_app(loaded.rules)
             found = tasks.find_suites(projects, suites, loaded, wait, covered_by(scope))
             targets = [one.target for one in found if one.exists]
             if (run or record) and not (projects or suites or all_projects):

@@ -66,7 +66,7 @@ def _news(suite: NightlySuite, before: Memory, tonight: Tonight) -> News:
         if cause := suite.missing or tonight.not_run.get(id_):
             raise cause
         result = verify_suite(target, tonight.id if id_ in tonight.ran else "")
-        result = recorded(target, result) if tonight.record and result.baseline else result
+        result = recorded(target, result) if tonight.record else result
     except Exception as error:
         result = no_verdict(error, name, target.policy, None if suite.missing else target)
         listed = isinstance(error, NothingToVerify)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opik_gate.tasks import run as tasks
-from opik_gate.tasks.connection import on_a_pool
+from opik_gate.tasks.connection import is_deployed, on_a_pool
 from opik_gate.tasks.nightly import already_run
 from opik_gate.tasks.pool import run_on_the_pool, showing_life
 from opik_gate.tasks.publish import NotPassed
@@ -17,7 +17,6 @@ from prefect.states import Completed, Failed
 
 from opik_gate.errors import Blocked, as_blocked
 from opik_gate.judging.model import JUDGE_KEYS
-from opik_gate.nightly.tonight import request_for
 from opik_gate.running.own_process import OwnProcess, each_in_its_own_process
 from opik_gate.running.request import RunRequest
 from opik_gate.verifying.target import Target
@@ -60,5 +59,11 @@ def nightly_suite(suite_id: str, night: str, policy: str = "") -> State[Any]:
 
 def _run(target: Target, night: str, application: OwnProcess, is_a_retry: bool) -> None:
     if not (is_a_retry and already_run(target, night)):
-        request = request_for(target, night)
+        request = RunRequest(
+            suite=target.suite.id,
+            tags=list(target.policy.rules.run_tags),
+            flow_run=night,
+            for_main=True,
+            deployed=is_deployed(),
+        )
         tasks.make_run(target, tasks.prepare(target, request, application), request, application)

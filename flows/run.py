@@ -1,12 +1,15 @@
 from typing import Any
 
+from opik_gate.flows.verify import recorded
 from opik_gate.tasks import run as tasks
+from opik_gate.tasks.nightly import already_run, verify_suite
 from opik_gate.tasks.notify import notify_verdict
 from opik_gate.tasks.publish import final_state, publish_verdict, run_name
 from opik_gate.tasks.secrets import secrets_from_blocks
 from opik_gate.tasks.verify import load_policy
 from prefect import flow
 from prefect.client.schemas.objects import State
+from prefect.runtime import flow_run
 
 from opik_gate.judging.model import JUDGE_KEYS
 from opik_gate.running.own_process import OwnProcess
@@ -66,14 +69,17 @@ def run(
                 must_pass=must_pass,
                 only=only,
                 confirm=confirm,
-                unattended=True,
+                flow_run=flow_run.id,
             )
             with OwnProcess() as application:
                 loaded = load_policy(policy)
                 target = tasks.find_target(request, loaded)
-                plan = tasks.prepare(target, request, application)
-                made, notes = tasks.make_run(target, plan, request, application)
-                result = tasks.verify_run(target, plan, made, request)
+                if flow_run.run_count > 1 and already_run(target, flow_run.id):
+                    result = recorded(target, verify_suite(target, flow_run.id))
+                else:
+                    plan = tasks.prepare(target, request, application)
+                    made, notes = tasks.make_run(target, plan, request, application)
+                    result = tasks.verify_run(target, plan, made, request)
         except Exception as error:
             result = no_verdict(error, suite.strip(), loaded, target)
         if target and made is not None:

@@ -71,6 +71,6 @@ def verify_target(target: Target, record: bool) -> Result:
 
 def recorded(target: Target, result: Result) -> Result:
     try:
-        return tasks.record(target, result)
+        return tasks.record(target, result) if result.baseline else result
     except Exception as error:
         return not_recorded(result, error)

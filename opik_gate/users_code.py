@@ -49,9 +49,10 @@ def imported(name: str, what: str) -> Any:
         return pkgutil.resolve_name(name)
     except (Exception, SystemExit) as error:
         cause = redact(f"{type(error).__name__}: {error}")
-        if not isinstance(error, ModuleNotFoundError | AttributeError):
-            step = f'See where it fails with `python -c "import {name.partition(":")[0]}"`.'
-        raise Blocked(f"{what} {name} cannot be imported: {cause}.", step) from None
+        if isinstance(error, ModuleNotFoundError | AttributeError):
+            raise Blocked(f"{what} {name} cannot be imported: {cause}.", step) from None
+        step = f'See where it fails with `python -c "import {name.partition(":")[0]}"`.'
+        raise Blocked(f"{what} {name} cannot be imported.", step, quote=cause) from None
 
 
 class Worker:

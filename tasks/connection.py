@@ -72,6 +72,10 @@ def this_flow_run() -> FlowRun | None:
     return context.flow_run if context else None
 
 
+def is_deployed() -> bool:
+    return bool((run := this_flow_run()) and run.deployment_id)
+
+
 def on_a_pool() -> bool:
     return bool((run := this_flow_run()) and run.work_pool_name)
 

@@ -115,8 +115,10 @@ def _ended(
             ended.append((id_, Blocked(run.state.message or "", _READ_ITS_LOG)))
         elif run.state.is_final():
             ended.append((id_, Blocked(f"Its flow run ended as {run.state.name}.", _READ_ITS_LOG)))
-        elif run.state.is_scheduled():  # it may be in a long queue, so listen to all of them
-            if now - max(at for _, at in heard.values()) > _SILENT_SECONDS:
+        elif run.state.is_scheduled():  # it may wait behind ours, or behind someone else's run
+            if now - max(at for _, at in heard.values()) > max(
+                _SILENT_SECONDS, _limit(waiting[id_])
+            ):
                 _set(client, run, Cancelled())
                 step = "Start another worker, or raise its --limit: the nightly takes a slot too."
                 ended.append((id_, Blocked("It was not run: no worker took it.", step)))
@@ -129,7 +131,11 @@ def _ended(
 
 
 def _patience(target: Target) -> float:
-    return min(_SILENT_SECONDS, 60 * target.policy.rules.run_timeout_minutes)
+    return min(_SILENT_SECONDS, _limit(target))
+
+
+def _limit(target: Target) -> float:
+    return 60 * target.policy.rules.run_timeout_minutes
 
 
 def _read(client: SyncPrefectClient, ids: list[UUID]) -> Iterator[FlowRun]:

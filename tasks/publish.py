@@ -92,6 +92,8 @@ def publish_verdict(result: Result, as_present_state: bool) -> None:
 def final_state(outline: Outline, result: Any, *, completed: bool) -> State[Any]:
     name = outline.status.title().replace("_", "")
     cause = outline.facts[0] if outline.facts and not (completed or outline.lines) else None
+    if cause and isinstance(result, Result):  # automations pass a state's message on to Slack
+        cause = result.own_words
     step = outline.next_step and ": ".join(
         filter(None, ["Next", outline.next_step, outline.next_url])
     )

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import textwrap
 from pathlib import Path
@@ -94,6 +95,13 @@ def test_the_example_for_pytest(sandbox):
     suite.run({0: "F"})
     with pytest.raises(AssertionError, match="regression"):
         defined["test_the_newest_run_may_ship"]()
+
+
+def test_the_workflow_passes_actionlint():
+    if not shutil.which("actionlint"):
+        pytest.skip("actionlint is not installed")
+    [workflow] = [block for block in blocks("yaml") if "\njobs:" in block]
+    subprocess.run(["actionlint", "-"], input=workflow, text=True, check=True)
 
 
 def test_the_ci_recipe_gives_a_verdict_on_a_self_hosted_opik_when_the_application_raises(sandbox):

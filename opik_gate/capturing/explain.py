@@ -57,7 +57,7 @@ def _result(
     )
     if isinstance(case.ended, Blocked):
         result.status = "blocked"
-        result.reason, result.next_step = case.ended.reason, case.ended.next_step
+        result.reason, result.next_step = case.ended.with_quote, case.ended.next_step
     if result.status == "blocked" or item is None:
         return result
 

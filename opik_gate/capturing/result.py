@@ -49,4 +49,4 @@ class Capture(CaseResult, kw_only=True):
 
 def not_captured(error: Exception) -> Capture:
     cause = as_blocked(error)
-    return Capture(status="blocked", reason=cause.reason, next_step=cause.next_step)
+    return Capture(status="blocked", reason=cause.with_quote, next_step=cause.next_step)

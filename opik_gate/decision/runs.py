@@ -55,7 +55,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     variant: str = ""
     committed_at: int | None = None
     left_main: Commit | None = None  # the newest commit of main that its code contains
-    night: str = ""  # the id of the nightly's flow run, if that made it
+    flow_run: str = ""  # the id of the one that asked for it, so that its retry finds it again
 
 
 class SkippedRun(Struct, frozen=True):

@@ -88,7 +88,8 @@ class RunWriter:
         self._sending.result()
         self._end("completed")
         if self._run.regular:
-            self._write("POST", "experiments/finish", {"ids": [self._run.id]})  # for Opik's alerts
+            with suppress(Blocked):  # it only sets off Opik's alerts
+                self._opik.write("POST", "experiments/finish", {"ids": [self._run.id]})
 
     def cancel(self, trials: Sequence[dict[str, Any]]) -> None:
         self._giving_up.set()

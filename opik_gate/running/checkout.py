@@ -64,7 +64,7 @@ def pull() -> None:
         ) from None
 
 
-def uncommitted_changes(imported: Set[str], in_the_nightly: bool) -> dict[str, str]:
+def uncommitted_changes(imported: Set[str], deployed: bool = False) -> dict[str, str]:
     """A digest. What a run leaves behind must not change it, or a retry would be other code."""
     changes = [_git("diff", "--no-ext-diff", "--binary", "HEAD")]
     untracked = _git("ls-files", "-z", "--others", "--exclude-standard", ":/").split(b"\0")[:-1]
@@ -77,7 +77,7 @@ def uncommitted_changes(imported: Set[str], in_the_nightly: bool) -> dict[str, s
     found = {"git_changes": sha256(b"".join(changes)).hexdigest()[:12]}
     # What a CI job or a deployment changes is part of its build, and is the same for everyone.
     in_ci = _first_set(["CI", "TF_BUILD", *_OF_THE_JOB]).casefold() not in ("", "0", "false")
-    return found if in_ci or in_the_nightly else found | {MODIFIED: "locally"}
+    return found if in_ci or deployed else found | {MODIFIED: "locally"}
 
 
 def _branch(commit: str, main_branches: Sequence[str]) -> str:

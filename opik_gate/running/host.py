@@ -52,7 +52,9 @@ def main() -> None:
         atexit._run_exitfuncs()  # exporters flush there. A plain exit would wait for hung threads
     except Exception as error:
         cause = as_blocked(error)
-        send(HostReply("blocked", reason=cause.reason, next_step=cause.next_step))
+        send(
+            HostReply("blocked", reason=cause.reason, next_step=cause.next_step, quote=cause.quote)
+        )
     os._exit(0)
 
 

@@ -103,7 +103,7 @@ class InProcess(ExitStack):
                 trace.output = {"input": answer.context(given), "output": answer.output}
             except Blocked as error:
                 about = "" if error is self._tools.fault else f"Item {item_id}: "
-                raise Blocked(about + error.reason, error.next_step) from None
+                raise Blocked(about + error.reason, error.next_step, error.quote) from None
             except Exception as error:
                 trace.output, trace.error_info = None, _error_info(error)
                 span.error_info = trace.error_info

@@ -9,7 +9,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from itertools import chain, pairwise
 from queue import Empty, Queue
 from threading import Thread
 from typing import Literal, Self
@@ -39,10 +38,18 @@ class HostReply(Struct):
     files: set[str] = set()
     reason: str = ""
     next_step: str = ""
+    quote: str = ""
 
 
 class OwnProcess:
     def __enter__(self) -> Self:
+        self._start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _start(self) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "opik_gate.running.host"],
             stdin=subprocess.PIPE,
@@ -53,14 +60,13 @@ class OwnProcess:
         )
         self._lines: Queue[bytes] = Queue(16)
         self._patience: float | None = None
-        self._limit: TimeLimit | None = None
+        self._limit, self._loaded = TimeLimit(), False
         self._borrowed: set[str] = set()
         Thread(target=_read, args=(self._process, self._lines), daemon=True).start()
         self._watcher = Thread(target=_kill_what_outlives, args=(self._process,), daemon=True)
         self._watcher.start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def stop(self) -> None:
         self._process.kill()
         self._watcher.join()
         assert self._process.stdin
@@ -70,10 +76,10 @@ class OwnProcess:
             os.environ.pop(self._borrowed.pop(), None)
 
     def load(self, setup: Setup) -> set[str]:
-        if self._limit:  # a retry, and a module cannot be imported twice
-            self.__exit__()
-            self.__enter__()
-        self._limit = setup.limit
+        if self._loaded:  # a retry, and a module cannot be imported twice
+            self.stop()
+            self._start()
+        self._limit, self._loaded = setup.limit, True
         loaded = self._order(Order(setup), lambda _: None)
         # An application that loads a .env file may well hold the judge's key there too.
         self._borrowed = loaded.environment.keys() - os.environ.keys()
@@ -96,7 +102,7 @@ class OwnProcess:
         while (report := self._next_report()).attempt:
             deliver(report.attempt)
         if report.kind == "blocked":
-            raise Blocked(report.reason, report.next_step)
+            raise Blocked(report.reason, report.next_step, report.quote)
         return report
 
     def _send(self, order: Order) -> None:
@@ -106,7 +112,6 @@ class OwnProcess:
             self._process.stdin.flush()
 
     def _next_report(self) -> HostReply:
-        assert self._limit
         waits = [one for one in (self._patience, self._limit.left) if one is not None]
         line = None
         with suppress(Empty):
@@ -133,12 +138,13 @@ def each_in_its_own_process[T, R](
 ) -> list[R]:
     """In turn, since applications share rate limits and files. The next process starts early."""
     with ExitStack() as stack:
-        started = (stack.enter_context(OwnProcess()) for _ in things)
-        results = []
-        for thing, (process, _) in zip(things, pairwise(chain(started, [None])), strict=True):
-            assert process
+        results, upcoming = [], stack.enter_context(OwnProcess())
+        for number, thing in enumerate(things, 1):
+            process = upcoming
+            if number < len(things):
+                upcoming = stack.enter_context(OwnProcess())
             results.append(work(thing, process))
-            process.__exit__()
+            process.stop()
         return results
 
 

@@ -66,7 +66,7 @@ def prepare(target: Target, request: RunRequest, application: Application) -> Pl
     run = Run(run_id, "", suite.id, now, suite.latest_version, suite.project_id, config)
     run = replace(run, tags=parse_tags(request.tags))
     reader = target.reader()
-    limit = TimeLimit(policy.run_timeout_minutes if request.unattended else None)
+    limit = TimeLimit(policy.run_timeout_minutes if request.flow_run else None)
 
     with ThreadPoolExecutor(1) as meanwhile:  # the application is imported on this thread
         earlier = meanwhile.submit(list_runs, opik, suite)
@@ -101,7 +101,7 @@ def prepare(target: Target, request: RunRequest, application: Application) -> Pl
                 limit=limit,
             )
         )
-        config = uncommitted_changes(imported, bool(request.night)) | config
+        config = uncommitted_changes(imported, request.deployed) | config
         judge = Judge(Model(), traced)
         if for_the_model := sorted(one for one in asked if not as_check(one)):
             name = request.model or policy.judge_model or _judge_of(chosen.result(), recent, reader)
@@ -113,8 +113,11 @@ def prepare(target: Target, request: RunRequest, application: Application) -> Pl
         "name": _name(placed.result(), earlier.result(), request),
         "version": version.version_name,
     }
+    run = replace(placed.result(), **made, config=config, regular=not request.only)
+    if request.for_main:
+        _check_it_speaks_for_main(run, earlier.result(), policy)
     return Plan(
-        run=replace(placed.result(), **made, config=config, regular=not request.only),
+        run=run,
         project=project,
         version=version,
         judge=judge,
@@ -142,14 +145,20 @@ def _checked(config: Mapping[str, Any]) -> dict[str, Any]:
 def _placed(run: Run, earlier: list[Run], request: RunRequest, policy: Policy) -> Run:
     of_main = {one.commit or "" for one in earlier if one.branch and is_main(one, policy)}
     origin = place_in_git(run.commit, policy.main_branch, of_main)
-    run = replace(run, origin=replace(origin, variant=request.variant.strip(), night=request.night))
-    if request.night and not history_of(run, earlier, policy).speaks_for_main:
-        if is_main(run, policy):
-            reason = "It was not run: main has run a newer commit than the nightly's checkout has."
-            raise Blocked(reason, "Give the nightly --pull.")
-        reason = f"It was not run: the nightly's checkout is on {run.branch}, not on main_branch."
-        raise Blocked(reason, "Check out main there, or name that branch as main_branch.")
-    return run
+    origin = replace(origin, variant=request.variant.strip(), flow_run=request.flow_run)
+    return replace(run, origin=origin)
+
+
+def _check_it_speaks_for_main(run: Run, earlier: list[Run], policy: Policy) -> None:
+    if history_of(run, earlier, policy).speaks_for_main:
+        return
+    if not is_main(run, policy):
+        why, step = f"is on {run.branch}", "Check out main there, or set main_branch."
+    elif run.modified:
+        why, step = "has uncommitted changes", "Commit them, or set CI=true if they are deployed."
+    else:
+        why, step = "is older than a commit that main has run", "Give the nightly --pull."
+    raise Blocked(f"It was not run: the nightly's checkout {why}.", step)
 
 
 def _name(run: Run, earlier: list[Run], request: RunRequest) -> str:

@@ -20,8 +20,9 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     only: list[str] = []
     confirm: bool = True
     verify: bool = True
-    unattended: bool = False  # nobody is there to press Ctrl-C, so run_timeout_minutes applies
-    night: str = ""  # the nightly that asks for it, which needs a run that speaks for main
+    flow_run: str = ""  # its id. Nobody is there to press Ctrl-C, so run_timeout_minutes applies
+    for_main: bool = False  # block unless the run will speak for main
+    deployed: bool = False  # the checkout is a deployment's, and no one's work in progress
 
 
 def config_of(pairs: Sequence[str]) -> dict[str, str]:

@@ -62,13 +62,13 @@ def what_broke_it(result: Result) -> str:
         if one.last_passed and one.failing_since
     } or {(result.baseline.commit, result.candidate.commit)}
     known = sorted((good[:8], bad[:8]) for good, bad in spans if good and bad)
-    parts = [f"broken by the commits {good}..{bad}" for good, bad in known if good != bad][:2]
-    if same := [good for good, bad in known if good == bad]:
-        changes = (one for one in result.differences if not names_a_commit(one.name))
-        named = [difference_in_words(without_config_values(one)) for one in changes][:2]
-        seen = f" ({', '.join(named)})" if named else ""
-        parts.append(f"the same commit, {same[0]}, and it now fails{seen}")
-    return "; ".join(parts)
+    parts = [f"fails since the commits {good}..{bad}" for good, bad in known if good != bad][:2]
+    parts += [f"the same commit, {good}, and it now fails" for good, bad in known if good == bad][
+        :1
+    ]
+    changes = (one for one in result.differences if not names_a_commit(one.name))
+    named = [difference_in_words(without_config_values(one)) for one in changes][:2]
+    return "; ".join(parts) + (f" ({', '.join(named)})" if parts and named else "")
 
 
 def _why_it_ships(result: Result) -> list[str]:

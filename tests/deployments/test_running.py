@@ -42,10 +42,11 @@ def test_from_a_clone_to_scheduled_nights_and_a_run_cancelled_from_the_ui(
     assert cli("init").exit_code == 0
     with Path("opik-release-policy.yaml").open("a") as policy:
         policy.write("app: shop:answer\n")
+    Path("shop.py").write_text(f"{SHOP}# patched where it is deployed\n")
     trace = production_trace(sandbox, "refund?", "wrong")
     assert cli("capture", trace, "--assert", 'The response contains "right"').exit_code == 0
 
-    with background("opik-gate", "serve", "--run", "--cron", OFTEN):
+    with background("opik-gate", "serve", "--run", "--cron", OFTEN, env=os.environ | {"CI": ""}):
         assert "1 of 1 item passed" in until(lambda: digests(webhook))[0]
         Path("model.log").write_text("small")
         [held, *_] = until(lambda: [one for one in digests(webhook) if "hold · NEW" in one])
@@ -61,7 +62,8 @@ def test_from_a_clone_to_scheduled_nights_and_a_run_cancelled_from_the_ui(
         prefect.set_flow_run_state(run.id, Cancelling())  # as the UI's button does
         until(lambda: not any(map(is_alive, processes)))
         until(lambda: prefect.read_flow_run(run.id).state.is_cancelled())
-    made = (one.record for one in sandbox.store.experiments.values())
+    made = [one.record for one in sandbox.store.experiments.values()]
+    assert {"git_changes", "git_modified"} & made[0]["metadata"].keys() == {"git_changes"}
     assert {run["status"] for run in made if run["dataset_id"] == suite.id} == {"cancelled"}
 
 

@@ -16,11 +16,13 @@ from tests.helpers import (
     SHOP,
     as_json,
     assert_blocked,
+    background,
     checkout_of_the_shop,
     failing,
     git,
     is_alive,
     suite_asking,
+    until,
     write_policy,
 )
 from tests.seed import SeededSuite
@@ -60,7 +62,7 @@ def test_the_digest_tells_drift_from_a_bad_commit(sandbox, night):
         Path("shop.py").write_text(SHOP.replace('"right"', '"no"'))
         git("commit", "-qam", "second")
     digest = night("--run", "--pull")[1][0]
-    assert f"broken by the commits {good}..{head()}" in digest
+    assert f"fails since the commits {good}..{head()}" in digest
     assert len(set(Path("imports.log").read_text().split())) == 4
 
 
@@ -77,7 +79,6 @@ def test_a_suite_that_hangs_or_cannot_start_is_blocked_and_the_others_go_on(sand
     for suite in (hangs, broken, without_app):
         suite.run(), suite.run()
     suite_asking(sandbox, "c-fine")
-    Path("shop.py").write_text(SHOP + "# patched where it is deployed\n")
 
     results = by_suite(night("--run")[0])
     assert_blocked(results["a-hangs"], "stopped after 0.3 minutes", "run_timeout_minutes")
@@ -86,24 +87,48 @@ def test_a_suite_that_hangs_or_cannot_start_is_blocked_and_the_others_go_on(sand
     assert results["d-elsewhere"]["status"] == "ship"
     stopped, made = (one.record for one in list(sandbox.store.experiments.values())[6:])
     assert (stopped["status"], made["status"]) == ("cancelled", "completed")
-    assert {"git_changes", "git_modified"} & made["metadata"].keys() == {"git_changes"}
     assert not is_alive(Path("hanging.log").read_text())
 
 
-@pytest.mark.parametrize("where", ["a branch", "an old commit"])
-def test_a_checkout_that_is_not_mains_newest_is_not_run(sandbox, night, monkeypatch, where):
+@pytest.mark.parametrize("why", ["is on feature", "is older", "has uncommitted changes"])
+def test_a_checkout_that_is_not_main_as_it_is_now_is_not_run(sandbox, night, monkeypatch, why):
+    monkeypatch.delenv("CI", raising=False)
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
     checkout_of_the_shop()
-    suite = suite_asking(sandbox, "shop")
-    newer = {"git_sha": "f" * 40, "git_branch": "main", "opik_gate": {"committed_at": 2**31}}
-    suite.run(metadata=newer), suite.run(metadata=newer)
-    if where == "a branch":
+    main = {"git_sha": "f" * 40, "git_branch": "main"}
+    when = {"opik_gate": {"committed_at": 2**31 if why == "is older" else 1}}
+    suite_asking(sandbox, "shop").run(metadata=main | when)
+    if why == "is on feature":
         git("switch", "-qc", "feature")
-    else:
-        monkeypatch.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
-        git("commit", "-q", "--amend", "--no-edit")
+    if why == "has uncommitted changes":
+        Path("shop.py").write_text(f"{SHOP}# a fix\n")
     [result] = night("--run")[0]["results"]
-    assert_blocked(result, "It was not run", "main_branch" if where == "a branch" else "--pull")
-    assert len(sandbox.store.experiments) == 2
+    assert_blocked(result, f"It was not run: the nightly's checkout {why}")
+    assert len(sandbox.store.experiments) == 1
+
+
+def test_a_policy_with_no_application_never_ships_an_old_run(suite, night):
+    suite.run(), suite.run()
+    assert_blocked(night("--run")[0], "no application to run", "`app`")
+
+
+def test_what_an_import_raises_stays_out_of_slack(sandbox, night):
+    Path("broken.py").write_text("raise RuntimeError('no account for a customer')")
+    write_policy(app="broken:answer"), suite_asking(sandbox, "shop")
+    tonight, messages = night("--run")
+    assert_blocked(tonight["results"][0], "no account for a customer")
+    assert ["cannot be imported" in one and "customer" not in one for one in messages] == [True] * 2
+
+
+def test_a_night_that_is_stopped_leaves_no_process_behind(sandbox, prefect):
+    checkout_of_the_shop(), suite_asking(sandbox, "a", "hang"), suite_asking(sandbox, "b")
+    with background("opik-gate", "nightly", "--run") as process:
+        until(Path("hanging.log").exists)
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        process.terminate()
+        assert process.wait(60) != 0
+    assert (len(children), any(map(is_alive, children))) == (2, False)
+    assert [one.record["status"] for one in sandbox.store.experiments.values()] == ["cancelled"]
 
 
 def test_a_pull_that_fails_blocks_the_night_and_shows_no_password(sandbox, night):
@@ -119,7 +144,7 @@ def test_no_retry_pays_twice_for_trials(sandbox, prefect):
     suite_asking(sandbox, "shop").run()
 
     def down_once_it_is_run(request, serve):
-        ran = any(one.path.endswith("/experiments/finish") for one in sandbox.requests[:-1])
+        ran = any(one.path.endswith("/experiments/finish") for one in sandbox.requests)
         return refuse(503, "down") if ran else serve()
 
     sandbox.fault = down_once_it_is_run

@@ -56,7 +56,9 @@ def test_trying_another_policy_leaves_no_trace(sandbox, night, card):
     write_policy(max_regressions=5, pass_rate_tolerance="50%", app="x:y").rename("loose.yaml")
     write_policy()
     writes = sandbox.writes
-    tried, messages = night("--policy", "loose.yaml", "--run")
+    refused, [] = night("--policy", "loose.yaml", "--run")
+    assert_blocked(refused, "only a try", "OPIK_GATE_POLICY")
+    tried, messages = night("--policy", "loose.yaml", record=False)
     assert (tried["status"], tried["slack"], tried["exit"], messages) == ("ship", "not_sent", 0, [])
     assert (sandbox.writes, card("tried")[:4]) == (writes, "HOLD")
     tonight, [_] = night("--policy", "./opik-release-policy.yaml")

@@ -6,9 +6,11 @@ from threading import Event
 import pytest
 from opik_gate.flows.run import run
 from opik_gate.tasks.publish import result_of
+from prefect.flow_engine import run_flow
+from prefect.states import Scheduled
 
 from opik_gate.sandbox.slack import as_read
-from tests.helpers import checkout_of_the_shop, suite_asking, task_runs
+from tests.helpers import checkout_of_the_shop, suite_asking, task_runs, write_policy
 from tests.seed import SeededSuite, evaluators
 
 pytestmark = pytest.mark.usefixtures("prefect")
@@ -25,6 +27,20 @@ def test_it_runs_the_suite_in_tasks_and_ends_in_its_verdict(sandbox, prefect, we
     assert "HOLD: shop" in as_read(webhook.messages[0])
     steps = {"load policy", "find suite", "prepare: shop", "make run: shop", "verify run: shop"}
     assert task_runs(prefect, state, 6).keys() == steps | {"notify"}
+    prefect.set_flow_run_state(id_ := state.state_details.flow_run_id, Scheduled(), force=True)
+    again = run_flow(run, prefect.read_flow_run(id_), {"suite": "shop"}, return_type="state")
+    assert (again.name, len(sandbox.store.experiments)) == ("Hold", 2)
+
+
+def test_a_crashs_words_stay_out_of_the_states_message(sandbox):
+    Path("bot.py").write_text("def answer(question): raise KeyError(question)")
+    write_policy(app="bot:answer"), suite_asking(sandbox, "shop", "a customer's words")
+    state = run(return_state=True)
+    assert "crashed in every trial" in state.message
+    assert ["customer" in text for text in (state.message, result_of(state).reason)] == [
+        False,
+        True,
+    ]
 
 
 def test_a_miswritten_form_blocks_before_anything_is_run(sandbox):

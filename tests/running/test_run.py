@@ -132,7 +132,7 @@ def test_the_judge_never_sees_the_expected_output(sandbox, shop):
         (GOOD, "{app}.py:answer", "not MODULE:FUNCTION"),
         (GOOD, "", "No application is named"),
         ("answer = 3", "{app}:answer", "neither a function"),
-        ("raise SystemExit(0)", "{app}:answer", "cannot be imported: SystemExit"),
+        ("raise SystemExit(0)", "{app}:answer", "cannot be imported. SystemExit"),
         ("def answer(text, user): ...", "{app}:answer", "keys question, which does not fit"),
         ("def answer(): ...", "{app}:answer", "does not fit answer()"),
     ],
