@@ -96,7 +96,8 @@ def doubts_about_main(candidate: Run, runs: Sequence[Run], policy: Policy) -> It
     main, eligible = _of_main(runs, policy), _eligible(runs, policy)
     finished = {run.commit for run in main if run.status != "cancelled"} - {None}
     newer = [run for run in main if run.order > candidate.order and run.status == "cancelled"]
-    if stopped := [run for run in newer if run.commit not in finished]:
+    # A flow stops a run that hangs, which a commit that once finished may now do.
+    if stopped := [run for run in newer if run.origin.flow_run or run.commit not in finished]:
         why = f"The newer run {stopped[-1].name} was cancelled or died"
         remedy = "Run the suite on main."
         yield ReviewItem(f"{why}, so this verdict is not about the newest code.", remedy=remedy)

@@ -12,7 +12,8 @@ if TYPE_CHECKING:  # results name runs, and importing them must stay quick
     from opik_gate.policy.model import Policy
 
 DETACHED = "detached"  # in a branch's place, when nothing shows that the commit is main's
-MODIFIED = "git_modified"  # in the config of a run of someone's uncommitted work
+NOT_PUSHED = "not pushed"
+MODIFIED = "git_modified"  # in the config of a run of work that is not committed, or not pushed
 _COMMIT_KEY = re.compile(r"(git)?(sha|commit|commitsha|commithash|commitid)|githash")
 _SNAPSHOT_DATE = re.compile(r"[-@]\d{4}-?\d{2}-?\d{2}$")
 _BRANCH_KEY = re.compile(r"(git)?branch")
@@ -133,6 +134,7 @@ class Run(Struct, frozen=True, dict=True):
     @cached_property
     def _code(self) -> tuple[str, frozenset[str]]:
         config = {k: v for k, v in self.config.items() if not _BRANCH_KEY.fullmatch(_plain(k))}
+        config.pop(MODIFIED, None)  # it says where the code is, as the branch does
         return json.dumps(config, sort_keys=True), self.prompt_versions
 
     def _setting(self, name: re.Pattern[str]) -> str | None:

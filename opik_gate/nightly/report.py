@@ -72,7 +72,7 @@ def _line(result: Result) -> Line:
 
 def _next_step(result: Result) -> Entry:
     step, url = result.step
-    changes = [difference_in_words(one) for one in result.differences[:3]]
+    changes = [f"Changed: {difference_in_words(one)}" for one in result.differences[:3]]
     return Entry(suite_name(result), changes, url, step)
 
 

@@ -63,5 +63,5 @@ def outline(release: Release) -> Outline:
         for result in stopped
         for section in verdict.findings(result)
     ]
-    report.notes = list(dict.fromkeys(way for result in stopped for way in result.ways_out))
+    report.notes = [f"{suite_name(one)}: {way}" for one in stopped for way in one.ways_out]
     return report

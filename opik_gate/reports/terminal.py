@@ -49,8 +49,8 @@ def show(outline: Outline, out: Console) -> None:
             say(entry.title, indent=2)
             for detail in entry.details:
                 say(detail, "dim", 4)
-            if entry.step:
-                out.print(Text(f"    {printable(entry.step)}"), soft_wrap=True)
+            for line in entry.step.splitlines():
+                out.print(Text(f"    {printable(line)}"), soft_wrap=True)
             if entry.url:
                 link(entry.url, 4)
         if section.more:

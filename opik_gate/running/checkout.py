@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from textwrap import shorten
 
-from opik_gate.decision.runs import DETACHED, MODIFIED, Commit, Origin
+from opik_gate.decision.runs import DETACHED, MODIFIED, NOT_PUSHED, Commit, Origin
 from opik_gate.errors import Outage
 from opik_gate.text.secrets import redact
 from opik_gate.users_code import working_directory
@@ -64,20 +64,26 @@ def pull() -> None:
         ) from None
 
 
-def uncommitted_changes(imported: Set[str], deployed: bool = False) -> dict[str, str]:
-    """A digest. What a run leaves behind must not change it, or a retry would be other code."""
+def local_changes(
+    imported: Set[str], main_branches: Sequence[str], deployed: bool
+) -> dict[str, str]:
+    """As a digest. What a run leaves behind must not change it, or a retry would be other code."""
     changes = [_git("diff", "--no-ext-diff", "--binary", "HEAD")]
     untracked = _git("ls-files", "-z", "--others", "--exclude-standard", ":/").split(b"\0")[:-1]
     sources = set(map(os.path.realpath, imported if untracked else ()))
     for name in untracked:
         if (path := os.path.realpath(working_directory() / os.fsdecode(name))) in sources:
             changes.append(name + sha256(Path(path).read_bytes()).digest())
-    if not any(changes):
-        return {}
-    found = {"git_changes": sha256(b"".join(changes)).hexdigest()[:12]}
+    found = {"git_changes": sha256(b"".join(changes)).hexdigest()[:12]} if any(changes) else {}
     # What a CI job or a deployment changes is part of its build, and is the same for everyone.
     in_ci = _first_set(["CI", "TF_BUILD", *_OF_THE_JOB]).casefold() not in ("", "0", "false")
-    return found if in_ci or deployed else found | {MODIFIED: "locally"}
+    if in_ci or deployed:
+        return found
+    if found:
+        return found | {MODIFIED: "locally"}
+    branch = _git("branch", "--show-current").decode().strip().casefold()
+    ahead = branch in main_branches and _git("rev-list", "-1", "@{upstream}..HEAD")
+    return {MODIFIED: NOT_PUSHED} if ahead else {}
 
 
 def _branch(commit: str, main_branches: Sequence[str]) -> str:

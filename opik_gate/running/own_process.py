@@ -129,7 +129,7 @@ class OwnProcess:
         how = f"exited with the code {code}" if code >= 0 else f"was killed by signal {-code}"
         raise Blocked(
             f"The application's process {how} before the run was over.",
-            "See what it printed above. It must not end its own process, as os._exit does.",
+            "See what it printed. It must not end its own process, as os._exit does.",
         )
 
 

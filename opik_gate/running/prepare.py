@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from opik_gate.decision.comparison import check_named_items
-from opik_gate.decision.history import history_of, is_main
+from opik_gate.decision.history import history_of, is_main, on_main
 from opik_gate.decision.items import Reading
 from opik_gate.decision.runs import Run
 from opik_gate.errors import Blocked, Outage
@@ -30,7 +30,7 @@ from opik_gate.opik_api.trials import source_trace_of, tags_of
 from opik_gate.opik_api.versions import items_to_run
 from opik_gate.policy.model import Policy
 from opik_gate.running import selection
-from opik_gate.running.checkout import describe_checkout, place_in_git, uncommitted_changes
+from opik_gate.running.checkout import describe_checkout, local_changes, place_in_git
 from opik_gate.running.confirm import RECENT_RUNS, Expected, lately
 from opik_gate.running.interface import Application, Setup, TimeLimit
 from opik_gate.running.request import RunRequest
@@ -101,7 +101,7 @@ def prepare(target: Target, request: RunRequest, application: Application) -> Pl
                 limit=limit,
             )
         )
-        config = uncommitted_changes(imported, request.deployed) | config
+        config = local_changes(imported, policy.main_branch, request.deployed) | config
         judge = Judge(Model(), traced)
         if for_the_model := sorted(one for one in asked if not as_check(one)):
             name = request.model or policy.judge_model or _judge_of(chosen.result(), recent, reader)
@@ -155,9 +155,13 @@ def _check_it_speaks_for_main(run: Run, earlier: list[Run], policy: Policy) -> N
     if not is_main(run, policy):
         why, step = f"is on {run.branch}", "Check out main there, or set main_branch."
     elif run.modified:
-        why, step = "has uncommitted changes", "Commit them, or set CI=true if they are deployed."
+        why, step = (
+            "has local changes",
+            "Commit and push them, or set CI=true if they are deployed.",
+        )
     else:
-        why, step = "is older than a commit that main has run", "Give the nightly --pull."
+        why = f"is behind main, whose newest run is {on_main(earlier, policy)[0].name}"
+        step = "Give the nightly --pull. If that run's commit was dropped, push a new one."
     raise Blocked(f"It was not run: the nightly's checkout {why}.", step)
 
 

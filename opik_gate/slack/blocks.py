@@ -14,7 +14,7 @@ from msgspec import Struct
 from opik_gate.nightly import report as nights
 from opik_gate.nightly.result import Night, NightResult
 from opik_gate.reports.markdown import ICONS
-from opik_gate.reports.outline import Section, one_line
+from opik_gate.reports.outline import Section, one_line, printable
 from opik_gate.slack.shareable import Shareable, shareable
 from opik_gate.text.wording import capitalised, sentences
 from opik_gate.verifying import report as verdict
@@ -128,7 +128,7 @@ def details[R: Result](shared: Shareable[R]) -> Message:
     rest = [sentences(*folded), *outline.facts, *(one_line(note, 400) for note in outline.notes)]
     foot: list[Line] = [[], *([Piece(text)] for text in rest if text)]
     foot += [[Piece("Compare the runs in Opik", outline.link[1])]] if outline.link else []
-    step = one_line(outline.next_step, 500)
+    step = "\n".join(map(printable, outline.next_step[:800].split("\n")))  # it may be YAML to paste
     foot += [[Piece("Next: ", bold=True), Piece(step, outline.next_url)]]
 
     def message(most: int) -> Message:

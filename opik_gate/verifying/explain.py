@@ -8,7 +8,7 @@ from opik_gate.decision.comparison import Comparison, Pair
 from opik_gate.decision.history import is_main
 from opik_gate.decision.items import Item, Reading
 from opik_gate.decision.rows import ReviewItem, Row
-from opik_gate.decision.runs import Run, Suite
+from opik_gate.decision.runs import MODIFIED, NOT_PUSHED, Run, Suite
 from opik_gate.decision.stats import sign_test
 from opik_gate.decision.verdict import Verdict
 from opik_gate.loading.comparability import edits_since
@@ -162,7 +162,10 @@ def _notes(c: Comparison) -> Iterator[str]:
         and is_main(choice.candidate, c.policy)
         and not history.speaks_for_main
     ):
-        yield "The candidate had uncommitted changes, so it does not speak for main. Commit them."
+        if choice.candidate.config[MODIFIED] == NOT_PUSHED:
+            yield "The candidate's commit was not pushed, so it does not speak for main."
+        else:
+            yield "The candidate had uncommitted changes, so it does not speak for main."
     elif "git_changes" in choice.candidate.config:
         yield "The candidate had uncommitted changes: see `git status`."
     if choice.candidate.commit is None:

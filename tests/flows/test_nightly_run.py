@@ -32,8 +32,8 @@ def by_suite(night):
     return {result["suite"]["name"]: result for result in night["results"]}
 
 
-def head():
-    return subprocess.check_output(["git", "rev-parse", "HEAD"], text=True)[:8]
+def head(length=8):
+    return subprocess.check_output(["git", "rev-parse", "HEAD"], text=True)[:length]
 
 
 def test_the_digest_tells_drift_from_a_bad_commit(sandbox, night):
@@ -76,8 +76,9 @@ def test_a_suite_that_hangs_or_cannot_start_is_blocked_and_the_others_go_on(sand
     checkout_of_the_shop(app=None, suites=own)
     hangs, broken = suite_asking(sandbox, "a-hangs", "hang"), suite_asking(sandbox, "b-broken")
     without_app = SeededSuite(sandbox, "d-elsewhere")
+    this_commit = {"git_sha": head(40), "git_branch": "main"}
     for suite in (hangs, broken, without_app):
-        suite.run(), suite.run()
+        suite.run(metadata=this_commit), suite.run(metadata=this_commit)
     suite_asking(sandbox, "c-fine")
 
     results = by_suite(night("--run")[0])
@@ -88,19 +89,20 @@ def test_a_suite_that_hangs_or_cannot_start_is_blocked_and_the_others_go_on(sand
     stopped, made = (one.record for one in list(sandbox.store.experiments.values())[6:])
     assert (stopped["status"], made["status"]) == ("cancelled", "completed")
     assert not is_alive(Path("hanging.log").read_text())
+    assert as_json("status", "--suite", "a-hangs")["status"] == "needs_review"
 
 
-@pytest.mark.parametrize("why", ["is on feature", "is older", "has uncommitted changes"])
+@pytest.mark.parametrize("why", ["is on feature", "is behind main", "has local changes"])
 def test_a_checkout_that_is_not_main_as_it_is_now_is_not_run(sandbox, night, monkeypatch, why):
     monkeypatch.delenv("CI", raising=False)
     monkeypatch.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
     checkout_of_the_shop()
     main = {"git_sha": "f" * 40, "git_branch": "main"}
-    when = {"opik_gate": {"committed_at": 2**31 if why == "is older" else 1}}
+    when = {"opik_gate": {"committed_at": 2**31 if why == "is behind main" else 1}}
     suite_asking(sandbox, "shop").run(metadata=main | when)
     if why == "is on feature":
         git("switch", "-qc", "feature")
-    if why == "has uncommitted changes":
+    if why == "has local changes":
         Path("shop.py").write_text(f"{SHOP}# a fix\n")
     [result] = night("--run")[0]["results"]
     assert_blocked(result, f"It was not run: the nightly's checkout {why}")

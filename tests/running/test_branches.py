@@ -105,3 +105,14 @@ def test_each_variant_has_a_history_and_status_covers_the_unnamed_one():
     assert (small.status, small.baseline.name.endswith("-small")) == ("ship", True)
     assert run("refund", variant="large").status == "hold"
     assert status() == ("ship", 0)
+
+
+def test_a_commit_on_main_speaks_for_it_only_once_it_is_pushed(monkeypatch, tmp_path_factory):
+    monkeypatch.delenv("CI", raising=False)
+    git("init", "-q", "--bare", remote := str(tmp_path_factory.mktemp("remote")))
+    git("remote", "add", "origin", remote), git("push", "-qu", "origin", "main")
+    run(), commit("bad"), git("push", "-q"), run("refund"), commit("fixed")
+    assert "was not pushed" in " ".join(run().notes)
+    assert status() == ("hold", 1)
+    git("push", "-q"), run()
+    assert status() == ("ship", 0)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import opik_gate
-from opik_gate.running.checkout import describe_checkout, uncommitted_changes
+from opik_gate.running.checkout import describe_checkout, local_changes
 from opik_gate.sandbox.snapshots import take_snapshot
 from opik_gate.sandbox.web import Reply
 from tests.helpers import (
@@ -282,11 +282,11 @@ def checkout():
 def test_uncommitted_changes_are_other_code_and_a_runs_own_litter_is_not():
     assert describe_checkout(["main"])["git_branch"] == "main"
     Path("app.log").write_text("a line")
-    assert uncommitted_changes({"app.py"}) == {}
+    assert local_changes({"app.py"}, [], False) == {}
     seen = set()
     for name, text in (("app.py", "2"), ("app.py", "3"), ("new.py", "a"), ("new.py", "b")):
         Path(name).write_text(text)
-        seen.add(uncommitted_changes({"app.py", "new.py"})["git_changes"])
+        seen.add(local_changes({"app.py", "new.py"}, [], False)["git_changes"])
     assert len(seen) == 4
 
 
