@@ -40,7 +40,7 @@ def test_the_demo_plays_the_whole_loop_on_loopback_as_the_readme_shows(tmp_path,
     with background("opik-gate", "demo", "--serve", env=env, cwd=work, log=log):
         ui = until(lambda: re.search(r"Prefect UI: (\S+)/deployments", log.read_text()))[1]
         # Ready, not merely listed: a signal in the middle of Prefect's start-up prints a traceback.
-        until(lambda: statuses(ui) == ["READY"] * 4)
+        until(lambda: statuses(ui) == ["READY"] * 5)
     shown = log.read_text()
     assert re.findall(r"^ ([A-Z]+) ", shown, re.M) == [
         "CAPTURED",
