@@ -19,7 +19,10 @@ def joined(tracer: Tracer) -> Iterator[list[Any]]:
     providers: list[Any] = []
     if sdk := sys.modules.get("opentelemetry.sdk.trace"):
         gc.unfreeze()
-        providers = [one for one in gc.get_objects() if sdk.TracerProvider in type(one).__mro__]
+        kinds = [sdk.TracerProvider]
+        for kind in kinds:
+            kinds += kind.__subclasses__()
+        providers = [one for one in gc.get_referrers(*kinds) if type(one) in kinds]
     watched = [tracer]
     for provider in providers:
         provider.add_span_processor(_processor(watched))

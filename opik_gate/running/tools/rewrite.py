@@ -23,6 +23,7 @@ from opik_gate.running.tools.rules import Rule
 from opik_gate.users_code import imported
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _REPLAY = "__import__('opik_gate.running.tools.replay', fromlist=['_'])"
 _CALLED_BY_A_FRAMEWORK = ("_run", "_arun", "run", "run_async", "execute", "forward", "__call__")
 _NAMING_KEYWORDS = ("name", "name_override", "name_or_callable")
@@ -47,9 +48,8 @@ def intercept(rules: Sequence[Rule], named_app: Any, app: Any) -> set[str]:
             imported(rule.function.partition(":")[0] + ":__name__", f"The tool {rule.name} in")
     by_file: dict[tuple[str, str], list[FunctionType]] = defaultdict(list)
     gc.unfreeze()
-    for one in gc.get_objects() if rules else ():
-        if type(one) is FunctionType:
-            by_file[one.__code__.co_filename, one.__globals__.get("__name__") or ""].append(one)
+    for one in [one for one in gc.get_objects() if type(one) is FunctionType] if rules else ():
+        by_file[one.__code__.co_filename, one.__globals__.get("__name__") or ""].append(one)
     entrypoints = {_place(one.__code__) for one in own_functions if inspect.isfunction(one)}
     found: set[str] = set()
     for (file, module), functions in by_file.items():
@@ -71,7 +71,7 @@ def _is_the_projects(file: str, module: str, apps: Sequence[str]) -> bool:
     package = module.partition(".")[0]
     if package == "opik_gate":
         return module in apps
-    installed = "-packages" in file or file.startswith(sysconfig.get_path("stdlib"))
+    installed = "-packages" in file or file.startswith(_STANDARD_LIBRARY)
     return not installed or any(package == app.partition(".")[0] for app in apps)
 
 
