@@ -18,6 +18,7 @@ from opik_gate.sandbox.slack import WEBHOOK_PATH
 from tests.seed import SeededSuite
 from tests.team import Team
 
+pytest.register_assert_rewrite("tests.demo")
 LIVE = bool(os.environ.get("OPIK_GATE_TEST_LIVE"))
 USERS_ENVIRONMENT = dict(os.environ)
 ALL_FAULTS = bool(os.environ.get("OPIK_GATE_TEST_ALL_FAULTS"))

@@ -19,7 +19,7 @@ from opik_gate.policy.model import PolicyDocument
 from tests.helpers import BIN, ROOT, cli, write_policy
 from tests.seed import SeededSuite, production_trace
 
-PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 SUITE = "support-bot-regressions"
 
 
@@ -31,6 +31,25 @@ def blocks(language):
 COMMANDS = [
     line for block in blocks("bash") for line in block.splitlines() if line.startswith("opik-gate ")
 ]
+PRINTS = {
+    "accept": r" ACCEPTED .* is now the baseline",
+    "capture": r" (CAPTURED|UPDATED|WOULD CAPTURE) .*support-bot-regressions",
+    "check-judge": r" INSUFFICIENT EVIDENCE .*label",
+    "doctor": r" OK  0 faults",
+    "history": r" HISTORY  support-bot-regressions, 2 runs: 1 ship",
+    "init": r"Wrote .*opik-release-policy.yaml",
+    "nightly": r" SHIP  Nightly: 1 ship.*Sent to Slack",
+    "prefect-yaml": r"# Written by .*run: true",
+    "run": r" (SHIP|DONE)  (support-bot-regressions v1: (no gate failed|1 of 1 item passed)|Release)",
+    "status": r" SHIP  Every suite: 1 ship",
+    "verify": r" SHIP  support-bot-regressions v1: no gate failed",
+    "waive": r" WAIVED .*2099-03-31",
+}
+IN_A_FORMAT = {
+    "json": r'{\s+"status": "(ship|ok)"',
+    "junit": r'<\?xml .*<testsuites [^>]*failures="0"',
+    "html": r"<!doctype html>.*verdict ship",
+}
 
 
 @pytest.mark.parametrize("line", COMMANDS)
@@ -54,7 +73,10 @@ def test_commands(line, sandbox, webhook, monkeypatch, request):
         request.getfixturevalue("prefect")
     if name != "init":
         write_policy(app="my_app:answer", cost_per_item_max_increase="off")
-    assert cli(name, *args).exit_code == (4 if name == "check-judge" else 0)
+    run = cli(name, *args)
+    assert run.exit_code == (4 if name == "check-judge" else 0)
+    format = args[args.index("--format") + 1] if "--format" in args else None
+    assert re.match(IN_A_FORMAT[format] if format else PRINTS[name], run.stdout, re.S), run.stdout
 
 
 @pytest.mark.parametrize("text", [block for block in blocks("yaml") if "\njobs:" not in block])
@@ -63,7 +85,9 @@ def test_policies_can_be_pasted_after_what_init_writes(text):
 
 
 def test_the_policy_table_has_every_key_with_its_default():
-    rows = re.findall(r"^\| `(\w+)` \| `(.*?)` \|", (ROOT / "docs/policy.md").read_text(), re.M)
+    rows = re.findall(
+        r"^\| `(\w+)` \| `(.*?)` \|", (ROOT / "docs/reference/policy.md").read_text(), re.M
+    )
     assert {key for key, _ in rows} == PolicyDocument.model_fields.keys()
     documented = parse_policy("\n".join(map(": ".join, rows)).encode(), "the manual")
     assert documented.model_dump() == PolicyDocument().model_dump()

@@ -6,10 +6,10 @@ import sys
 from contextlib import chdir
 from pathlib import Path
 
-import httpx
 import pytest
 
-from tests.helpers import BIN, ROOT, background, git, until
+from tests.demo import check_the_demo
+from tests.helpers import BIN, ROOT, git
 from tests.seed import SeededSuite
 
 APPLICATION = """
@@ -78,9 +78,4 @@ def test_the_wheel_works_on_the_lowest_versions_beside_a_users_own_modules(
     suite.run(), suite.run()
     Path("opik-release-policy.yaml").write_text("judge_validated: true")
     assert run(venv / "bin/opik-gate", "verify", "suite").startswith(" SHIP ")
-    with background(venv / "bin/opik-gate", "demo", "--serve"):
-        ui = until(
-            lambda: re.search(r"Prefect UI: (\S+)/deployments", Path("process.log").read_text())
-        )[1]
-        assert until(lambda: len(httpx.post(f"{ui}/api/deployments/filter").json()) == 5)
-    assert re.search("hold · NEW.*ship · recovered", Path("process.log").read_text(), re.S)
+    check_the_demo(venv / "bin/opik-gate", tmp_path, sandbox)

@@ -62,7 +62,7 @@ def test_a_suites_card_is_its_present_state(sandbox, prefect, prefect_server, pa
     def cards():
         page.goto(f"{prefect_server.url}/artifacts")
         page.get_by_text(re.compile("[A-Z]: cards v1")).wait_for()
-        page.get_by_text(re.compile("[A-Z]: Nightly")).wait_for()
+        page.get_by_text(re.compile("[A-Z]: Nightly")).first.wait_for()
         return " ".join(page.inner_text("main").split())
 
     def artifacts(state):

@@ -221,7 +221,7 @@ class Service(BaseHTTPRequestHandler):
 
 
 def test_the_manuals_lines_for_a_service_behind_http(sandbox, shop, module, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/run.md").read_text(), re.S)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/run.md").read_text(), re.S)
     [source] = [block for block in blocks if "httpx" in block]
     with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

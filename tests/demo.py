@@ -27,7 +27,9 @@ def statuses(ui):
     return [one["status"] for one in httpx.post(f"{ui}/api/deployments/filter").json()]
 
 
-def test_the_demo_plays_the_whole_loop_on_loopback_as_the_readme_shows(tmp_path, sandbox):
+def check_the_demo(program, tmp_path, sandbox):
+    """It plays the whole loop, on loopback, as the README shows."""
+    sandbox.requests.clear()
     watch, work = tmp_path / "watch", tmp_path / "work"
     watch.mkdir(), work.mkdir()
     (watch / "sitecustomize.py").write_text(WATCHER.format(log=str(watch / "hosts")))
@@ -37,7 +39,7 @@ def test_the_demo_plays_the_whole_loop_on_loopback_as_the_readme_shows(tmp_path,
     }
     env = os.environ | users | {"PYTHONPATH": str(watch), "COLUMNS": "80"}
     log = tmp_path / "demo.log"
-    with background("opik-gate", "demo", "--serve", env=env, cwd=work, log=log):
+    with background(program, "demo", "--serve", env=env, cwd=work, log=log):
         ui = until(lambda: re.search(r"Prefect UI: (\S+)/deployments", log.read_text()))[1]
         # Ready, not merely listed: a signal in the middle of Prefect's start-up prints a traceback.
         until(lambda: statuses(ui) == ["READY"] * 5)
