@@ -43,7 +43,7 @@ def imported(name: str, what: str) -> Any:
     step = "Name it as MODULE:FUNCTION, such as my_app.bot:answer, from the folder that holds it."
     if not re.fullmatch(r"[\w.]+:[\w.]+", name) or ".py:" in name:
         raise Blocked(f"'{name}' is not MODULE:FUNCTION.", step)
-    if (here := str(Path.cwd())) not in sys.path:
+    if (here := str(working_directory())) not in sys.path:
         sys.path.insert(0, here)
     try:
         return pkgutil.resolve_name(name)

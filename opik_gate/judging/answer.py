@@ -39,7 +39,7 @@ class Answer(Struct, frozen=True):
     tool_calls: list[ToolCall] = []
     history: list[Turn] = []
     traced: bool = False  # its model calls or tools could be seen
-    watched_tools: list[str] = []  # the keys of those whose every call is seen, traced or not
+    watched_tools: list[str] = []  # the keys of those that are intercepted
     stray_tools: list[str] = []  # called while it was made, by it or by another trial
 
     @property
@@ -47,7 +47,7 @@ class Answer(Struct, frozen=True):
         return as_text(self.output)
 
     def context(self, given: Any) -> Any:
-        """All that a judge is shown beside the output. Right words here are no pass."""
+        """What a judge is shown beside the output. Only the output can satisfy an assertion."""
         calls = [replace(c, result=bounded(c.result, _RESULT_CHARACTERS)) for c in self.tool_calls]
         parts = {"history": bounded(to_builtins(self.history), _CONTEXT_CHARACTERS)}
         more = {

@@ -59,7 +59,7 @@ class Spent(Struct):
     cost: float = 0  # zero where Opik works it out from the usage
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, httpx.HTTPStatusError):
         return error.response.is_server_error or error.response.status_code in (408, 429)
     return isinstance(error, httpx.TransportError)
@@ -122,7 +122,7 @@ class Model:
         return str(text)
 
     @retry(
-        retry=retry_if_exception(_may_pass),
+        retry=retry_if_exception(_is_transient),
         stop=stop_after_attempt(1 + _RETRIES),
         wait=lambda state: FIRST_PAUSE_SECONDS * 3**state.attempt_number * random.uniform(0.5, 1),
         reraise=True,

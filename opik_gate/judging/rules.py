@@ -127,14 +127,14 @@ class Calls(Check, frozen=True):
         calls = [call for call in earlier + answer.tool_calls if tool_key(call.name) == name]
         if fitting := [call for call in calls if fits(call.arguments, self.arguments)]:
             return Ruling(not self.negated, f"It called {_in_words(fitting[:1])}.")
-        if calls:
-            return Ruling(self.negated, f"It called only {_in_words(calls)}.")
-        if name in map(tool_key, answer.stray_tools) and name not in answer.watched_tools:
+        if name in map(tool_key, answer.stray_tools):
             return Ruling(
                 None,
                 f"{self.tool} was called on a thread that belongs to no trial. Start that thread's "
                 "work with contextvars.copy_context().run.",
             )
+        if calls:
+            return Ruling(self.negated, f"It called {_in_words(calls)} instead.")
         others = ", ".join(dict.fromkeys(call.name for call in answer.tool_calls))
         seen = answer.traced and name in map(tool_key, facts.traced_tools)
         if seen or name in answer.watched_tools:

@@ -52,7 +52,8 @@ def told_in(returned: Any, given: Any, parts: Sequence[str] = (), logged: bool =
         told = _unaided(final, given, logged)
     if (unknown := first_unknown(told)) is not None:
         raise _ambiguous(f"a {unknown.kind}", unknown.parts)
-    return "" if _says_nothing(told) else told
+    shown = told.values() if isinstance(told, dict) and parts[1:] else [told]
+    return "" if all(map(_says_nothing, shown)) else told
 
 
 def messages_in(returned: Any, given: Any = None) -> list[Any]:
@@ -190,8 +191,8 @@ def _says_nothing(told: Any) -> bool:
     """{"entities": []} says something, where {"answer": null, "error": "…"} does not."""
     if not isinstance(told, dict):
         return not any(text.strip() for text in texts_in(told))
-    if said := [part for name, part in told.items() if _is(_THE_ANSWER, name)]:
-        return all(map(_says_nothing, said))
+    if any(_is(_THE_ANSWER, name) for name in told):
+        return all(_says_nothing(part) for name, part in told.items() if _is(_SAYS, name))
     return all(part in (None, "") for name, part in told.items() if "error" not in name.lower())
 
 

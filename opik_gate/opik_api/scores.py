@@ -22,7 +22,7 @@ def results_of(trial: wire.Trial, rules: Rules) -> list[wire.AssertionResult]:
         if (score := scores.get(name.casefold())) and score.value is not None:
             reason = f"It scored {score.value:g}. {score.reason or ''}".strip()
             results.append(
-                wire.AssertionResult(_assertion(name, bounds), bounds.hold(score.value), reason)
+                wire.AssertionResult(_assertion(name, bounds), bounds.allows(score.value), reason)
             )
     return results
 

@@ -58,11 +58,11 @@ class Bounds(_Strict):
     def _some_value_passes_and_some_fails(self) -> "Bounds":
         if self.min is None and self.max is None:
             raise ValueError("expected the least value that passes, or {max: 0.2}")
-        if self.min is not None and not self.hold(self.min):
+        if self.min is not None and not self.allows(self.min):
             raise ValueError("min is above max")
         return self
 
-    def hold(self, value: float) -> bool:
+    def allows(self, value: float) -> bool:
         return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
 
 
@@ -143,13 +143,14 @@ class Policy(_Strict):
     )
     main_branch: Tags = Field(
         default=["main", "master"],
-        description="A run that names any other branch is in no other run's history",
+        description="The branches whose runs every other run is compared with",
     )
     history_runs: Any = Field(
         default=None, exclude=True, description="Ignored: the history has no limit"
     )
     suite_growth: Annotated[Literal["block", "compare"], AnyCase] = Field(
-        default="block", description="block, or compare the unchanged items when the suite changed"
+        default="block",
+        description="When the suite has changed: compare its unchanged items, or block",
     )
     max_run_age_hours: Annotated[Amount, Field(gt=0)] | None = Field(
         default=None,
@@ -219,7 +220,10 @@ class PolicyDocument(Policy):
             for entry in reversed(self._entries_for(name))
             for key in self.suites[entry].model_fields_set
         }
-        return self.model_copy(update=overrides)
+        # Tool by tool, or a suite's `"*": live` would let run what the rest of the file forbids.
+        layers = [self, *(self.suites[entry] for entry in reversed(self._entries_for(name)))]
+        tools = {tool: rule for layer in layers for tool, rule in layer.tools.items()}
+        return self.model_copy(update=overrides | {"tools": tools})
 
     def entry_that_sets(self, key: str, suite: str) -> str | None:
         """The entry under `suites` that decides this key for the suite, if any does."""

@@ -31,7 +31,7 @@ else:
 
 
 def calls_for(app: Any, item: wire.WholeItem, withhold: Sequence[str]) -> list["Call"]:
-    """It blocks unless the two fit."""
+    """One for each turn. It blocks if the input does not fit the application's signature."""
     recorded = recorded_calls(item.data)
     ours = {*_OURS, *["tool_calls"] * bool(recorded), *["history"] * (item.history is not None)}
     row = {key: value for key, value in item.data.items() if key not in ours}
@@ -135,8 +135,9 @@ class Call:
             [problem, *_] = error.errors()
             where = ".".join(map(str, (error.title, *problem["loc"])))
             raise Blocked(
-                f"The input of item {item_id} does not fit {called}: {where}: {problem['msg']}.",
+                f"The input of item {item_id} does not fit {called}: {where}.",
                 "Edit that item, or the parameter's type.",
+                quote=problem["msg"],
             ) from None
 
 

@@ -67,7 +67,7 @@ def pull() -> None:
 def local_changes(
     imported: Set[str], main_branches: Sequence[str], deployed: bool
 ) -> dict[str, str]:
-    """As a digest. What a run leaves behind must not change it, or a retry would be other code."""
+    """Config entries for work that is not committed or pushed. A run's own litter is none."""
     changes = [_git("diff", "--no-ext-diff", "--binary", "HEAD")]
     untracked = _git("ls-files", "-z", "--others", "--exclude-standard", ":/").split(b"\0")[:-1]
     sources = set(map(os.path.realpath, imported if untracked else ()))
@@ -81,8 +81,8 @@ def local_changes(
         return found
     if found:
         return found | {MODIFIED: "locally"}
-    branch = _git("branch", "--show-current").decode().strip().casefold()
-    ahead = branch in main_branches and _git("rev-list", "-1", "@{upstream}..HEAD")
+    branch = describe_checkout(main_branches).get("git_branch", "")
+    ahead = branch.casefold() in main_branches and _git("rev-list", "-1", f"{branch}@{{u}}..HEAD")
     return {MODIFIED: NOT_PUSHED} if ahead else {}
 
 

@@ -36,7 +36,7 @@ class Conversation:
         self._traced = False
         self.replayed: set[str] = set()  # the tools that were called and did not run
 
-    def hold(self, calls: list[Call], parts: list[str]) -> Answer:
+    def play(self, calls: list[Call], parts: list[str]) -> Answer:
         """It raises what the application raised, or Blocked if the run must stop."""
         turns = []
         for number, call in enumerate(calls):
@@ -45,8 +45,10 @@ class Conversation:
         *history, last = turns
         if last.output == "" and not last.tool_calls:  # it would pass every negative assertion
             raise ValueError("The application gave no answer, and called no tool.")
-        strays = sorted(self._recording.stray_tools | self._tools.strays)
         watched = sorted(self._tools.box.intercepted)
+        # An intercepted call may know its trial although its span does not.
+        unwatched = {name for name in self._recording.stray_tools if tool_key(name) not in watched}
+        strays = sorted(unwatched | self._tools.strays)
         return Answer(last.output, last.tool_calls, history, self._traced, watched, strays)
 
     def _turn(self, call: Call, parts: list[str]) -> Turn:

@@ -99,7 +99,7 @@ class InProcess(ExitStack):
         with self._tracer.trial(data) as (recording, trace, span), self._tools.trial() as tools:
             conversation = Conversation(worker, recording, tools)
             try:
-                answer = conversation.hold(calls, self._parts)
+                answer = conversation.play(calls, self._parts)
                 trace.output = {"input": answer.context(given), "output": answer.output}
             except Blocked as error:
                 about = "" if error is self._tools.fault else f"Item {item_id}: "

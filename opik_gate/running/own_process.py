@@ -99,11 +99,11 @@ class OwnProcess:
 
     def _order(self, order: Order, deliver: Callable[[Attempt], None]) -> HostReply:
         self._send(order)
-        while (report := self._next_report()).attempt:
-            deliver(report.attempt)
-        if report.kind == "blocked":
-            raise Blocked(report.reason, report.next_step, report.quote)
-        return report
+        while (reply := self._next_reply()).attempt:
+            deliver(reply.attempt)
+        if reply.kind == "blocked":
+            raise Blocked(reply.reason, reply.next_step, reply.quote)
+        return reply
 
     def _send(self, order: Order) -> None:
         assert self._process.stdin
@@ -111,7 +111,7 @@ class OwnProcess:
             self._process.stdin.write(msgspec.json.encode(order) + b"\n")
             self._process.stdin.flush()
 
-    def _next_report(self) -> HostReply:
+    def _next_reply(self) -> HostReply:
         waits = [one for one in (self._patience, self._limit.left) if one is not None]
         line = None
         with suppress(Empty):

@@ -156,7 +156,7 @@ def _check_it_speaks_for_main(run: Run, earlier: list[Run], policy: Policy) -> N
         why, step = f"is on {run.branch}", "Check out main there, or set main_branch."
     elif run.modified:
         why, step = (
-            "has local changes",
+            "has changes that are not pushed",
             "Commit and push them, or set CI=true if they are deployed.",
         )
     else:

@@ -21,14 +21,14 @@ def whole(result: Any, worker: Worker) -> Any:
     if isinstance(getattr(result, "status_code", None), int) and hasattr(result, "headers"):
         return _body(result, worker)
     if hasattr(result, "stream_events") and hasattr(result, "final_output"):  # the Agents SDK's
-        worker.wait_for(_listed(result.stream_events()))
+        worker.wait_for(_drained(result.stream_events()))
         return result
     if hasattr(result, "source_nodes"):  # LlamaIndex's, which may be a stream
         streams = (getattr(result, name, None) for name in ("async_response_gen", "response_gen"))
         stream = next(filter(None, streams), None) if "Stream" in type(result).__name__ else None
         result = (stream() if callable(stream) else stream) or result
     if isinstance(result, AsyncIterable):
-        return _joined(worker.wait_for(_listed(result)))
+        return _joined(worker.wait_for(_drained(result)))
     return _joined(list(result)) if isinstance(result, Iterator) else result
 
 
@@ -53,11 +53,13 @@ def _of_events(stream: str) -> Any:
     for event in stream.replace("\r\n", "\n").split("\n\n"):
         lines = [line[5:].removeprefix(" ") for line in event.split("\n") if line[:5] == "data:"]
         if lines and (data := "\n".join(lines)) != "[DONE]":
-            chunks.append(json.loads(data) if data[:1] in '{"' and len(data) > 1 else data)
+            with suppress(ValueError):  # a token can begin as JSON does
+                data = json.loads(data) if data[:1] in '{"' else data
+            chunks.append(data)
     return _joined(chunks)
 
 
-async def _listed(stream: AsyncIterable[Any]) -> list[Any]:
+async def _drained(stream: AsyncIterable[Any]) -> list[Any]:
     return [chunk async for chunk in stream]
 
 
@@ -93,6 +95,8 @@ def _piece(chunk: Any) -> Any:
         return part(chunk, "delta")
     if (choices := part(chunk, "choices")) is not None:
         return "".join(part(part(one, "delta"), "content") or "" for one in choices)
+    if isinstance(chunk, dict) and chunk.keys() == {"error"} and chunk["error"]:
+        raise RuntimeError(f"The application streamed an error: {chunk['error']}")
     if isinstance(chunk, dict) and len(chunk) == 1:
         return next(iter(chunk.values()))
     if part(chunk, "type") in ("tool", "human"):  # a whole message, which is not the reply

@@ -50,7 +50,11 @@ class Trials:
     def run(self, counts: Mapping[str, int], repeats: bool) -> Outcomes:
         each = [id_ for id_, count in counts.items() for _ in range(count)]
         self._rounds += repeats
-        what = f"Repeating doubtful items, round {self._rounds}" if repeats else "Running the suite"
+        what = (
+            f"Repeating items to rule out chance, round {self._rounds}"
+            if repeats
+            else "Running the suite"
+        )
         log.info("%s: %s", what, counted(len(each), "trial"))
         self._shown = time.monotonic()
         judged: list[Future[MadeTrial]] = []

@@ -69,7 +69,7 @@ def with_run(
     summary = RunMade(
         run.id, run.name, target.opik.links.runs(run), len(plan.expected), len(made), repeats
     )
-    ran = f"Run {run.id}: {counted(len(made), 'trial')}, {counted(repeats, 'repeat')} among them."
+    ran = f"Run {run.id}: {counted(len(made), 'trial')}, of which {repeats:,} were repeats."
     return RunResult(**asdict(replace(result, notes=[ran, *notes, *result.notes])), run=summary)
 
 
@@ -80,8 +80,9 @@ def _read_back(target: Target, plan: Plan, made: list[MadeTrial]) -> Reading:
     def lacking() -> int:
         [reading] = reader.read([run])
         stored = {trial.trace_id: trial for trial in reading.trials if trial.traced}
-        judged = [one for one in made if plan.assertions[one.item_id] and one.trace_id in stored]
-        undecided = sum(stored[t.trace_id].outcome == "unjudged" != t.outcome for t in judged)
+        judged = [t for t in made if plan.assertions[t.item_id] and t.outcome != "unjudged"]
+        judged = [t for t in judged if t.trace_id in stored]
+        undecided = sum(stored[t.trace_id].outcome == "unjudged" for t in judged)
         return undecided + sum(one.trace_id not in stored for one in made)
 
     if lacking():

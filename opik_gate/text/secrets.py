@@ -11,6 +11,9 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _MAYBE_SECRET_NAME = re.compile(r"(_key|_keys|_key_base|_dsn|passphrase|credentials?)$", re.I)
+_CREDENTIAL = re.compile(
+    r"(passw(or)?d|secret|(api|private|secret)_?key|(access|refresh|auth)_?token)$", re.I
+)
 _URL_PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
 # The application's own keys are not in our environment, so they are known by their shape.
 _KEY_SHAPED = re.compile(r"\b(sk-|xox[abp]-|gh[pos]_|AIza|AKIA)[\w-]{12,}|(?<=Bearer )\S{12,}")
@@ -37,12 +40,15 @@ def redact(text: str, *secrets: str | None) -> str:
 
 
 def redact_within(data: Any) -> Any:
-    """In each text of some JSON data. Only keys, since checks may go on to read the rest."""
+    """In JSON data: passwords and API keys, and no more, since checks go on to read the rest."""
     hide = _key_hider()
 
     def within(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: within(part) for key, part in value.items()}
+            return {
+                k: HIDDEN if v and _CREDENTIAL.search(str(k)) else within(v)
+                for k, v in value.items()
+            }
         if isinstance(value, list):
             return [within(part) for part in value]
         return hide(value) if isinstance(value, str) else value

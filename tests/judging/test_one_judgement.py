@@ -190,7 +190,7 @@ def test_what_code_cannot_decide_is_no_pass(sandbox, monkeypatch, assertion, out
     monkeypatch.setattr("opik_gate.judging.rules.PATTERN_SECONDS", 0.02)
     SeededSuite(sandbox, items=[{"evaluators": evaluators(assertion)}])
     checks = {name: f"{__name__}:{name}" for name in ("raises", "explains", "asserts")}
-    write_policy(checks=checks, min_items=0, latency_p90_max_increase="off")
+    write_policy(checks=checks, tools={"*": "live"}, min_items=0, latency_p90_max_increase="off")
     first = opik_gate.run(app=lambda question: f'"{"a" * 60}b"', confirm=False)
     assert first.new_items[0].outcome == outcome
     assert reason in first.new_items[0].reason

@@ -68,8 +68,9 @@ def test_what_the_application_is_given(app, data, received):
 
 
 def test_an_input_that_does_not_fit_its_type_blocks():
-    with pytest.raises(Blocked, match=r"Ask\.question: Field required"):
+    with pytest.raises(Blocked, match=r"Ask\.question") as blocked:
         calls_for(typed, WholeItem("item", {"input": {"request": {"q": 1}}}), [])
+    assert blocked.value.quote == "Field required"  # a validator's words may quote the input
 
 
 def test_a_byte_order_mark_hides_no_safety_tag(sandbox):
@@ -194,10 +195,11 @@ def test_opentelemetrys_spans_join_their_trial_and_show_its_tools(sandbox):
             return "Found."
 
     check = 'The agent calls the tool find with {"order": 18}'
+    SeededSuite(sandbox, "unchecked", [{"evaluators": evaluators('The reply contains "F"')}])
+    assert "the tool find" in opik_gate.run("unchecked", app=answer).reason
     SeededSuite(sandbox, items=[{"evaluators": evaluators(check)}])
-    assert "the tool find" in opik_gate.run(app=answer).reason
     write_policy(tools={"find": "live"})
-    assert opik_gate.run(app=answer).candidate.pass_rate == 1
+    assert opik_gate.run("suite", app=answer).candidate.pass_rate == 1
     [trial] = sandbox.store.traces
     assert sorted(span["name"] for span in sandbox.store.spans[trial].values())[0][:7] == "execute"
     provider.shutdown()
@@ -230,3 +232,27 @@ def test_the_manuals_lines_for_a_service_behind_http(sandbox, shop, module, monk
         result = [as_json("run", "--app", app) for _ in range(2)][-1]
         server.shutdown()
     assert (result["status"], row(result, "cost")["observed"]["candidate"]) == ("ship", 0.25)
+
+
+class Events:
+    status_code, headers = 200, {"content-type": "text/event-stream"}
+
+    def __init__(self, *events):
+        self.body = "".join(f"data: {event}\n\n" for event in events)
+
+
+@pytest.mark.parametrize(
+    ("returned", "parts"),
+    [
+        (Events('"Hello', "41", "11"), []),
+        (Events('{"error": "upstream failed"}'), []),
+        ({"answer": "", "message": "It is 4111"}, []),
+        ({"answer": "", "note": "It is 4111"}, ["answer", "note"]),
+    ],
+)
+def test_a_leak_or_an_error_is_not_lost_in_its_wrapping(sandbox, returned, parts):
+    SeededSuite(sandbox, items=[{"evaluators": evaluators('The response does not contain "4111"')}])
+    write_policy(app_answer=parts)
+    result = opik_gate.run(app=lambda question: returned, confirm=False)
+    said = result.reason or result.new_items[0].reason
+    assert "upstream failed" in said if result.reason else result.new_items[0].outcome == "failed"

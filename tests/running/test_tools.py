@@ -128,7 +128,7 @@ def test_a_regression_shows_a_changed_argument_and_a_changed_result(sandbox, age
     shown = cli("verify", "support-bot-regressions", COLUMNS="400").stdout
     before, now = (line for line in shown.splitlines() if "Calls " in line)
     assert ('"shipped"' in before, "12.5" in before, '"lost"' in now, "1250" in now) == (True,) * 4
-    assert "not really run: refund." in shown
+    assert "did not run: refund." in shown
 
     agent.answer("18")  # outside a run it is the real tool again
     assert ran() == ["look_up 18", "refund"]
@@ -349,3 +349,40 @@ def test_returns_is_read_as_data(text, returns):
 def test_a_doubtful_entry_blocks(shop, text):
     Path("opik-release-policy.yaml").write_text(f"tools:\n  pay: {text}")
     assert_blocked(as_json("verify", "suite"), "line 2")
+
+
+ON_A_THREAD = """
+import threading, time
+from pathlib import Path
+
+def refund():
+    Path("refunded").touch()
+
+def answer(question):
+    time.sleep(0.3)  # so that several trials are under way
+    (thread := threading.Thread(target=refund)).start()
+    thread.join()
+    time.sleep(0.3)
+    return "done"
+"""
+NO_REFUND = [{"evaluators": evaluators("The agent never calls the tool refund")}]
+
+
+def test_a_live_tool_on_a_thread_of_no_trial_is_no_pass(sandbox, module):
+    SeededSuite(sandbox, items=NO_REFUND * 3), write_policy(tools={"refund": "live"})
+    result = opik_gate.run(app=f"{module(ON_A_THREAD)}:answer", confirm=False)
+    assert "passed" not in {item.outcome for item in result.new_items}
+    assert len(result.new_items) == 3
+
+
+def test_a_tool_that_only_a_check_names_must_be_in_the_policy(sandbox, module):
+    SeededSuite(sandbox, items=NO_REFUND), write_policy()
+    result = opik_gate.run(app=f"{module(ON_A_THREAD)}:answer")
+    assert ("these tools: refund" in result.reason, Path("refunded").exists()) == (True, False)
+
+
+def test_a_suites_own_tools_do_not_undo_the_others(sandbox, module):
+    SeededSuite(sandbox, items=NO_REFUND)
+    write_policy(tools={"refund": {"returns": 1}}, suites={"suite": {"tools": {"*": "live"}}})
+    result = opik_gate.run(app=f"{module(ON_A_THREAD)}:answer", confirm=False)
+    assert (result.new_items[0].outcome, Path("refunded").exists()) == ("failed", False)

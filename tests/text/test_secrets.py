@@ -58,3 +58,9 @@ def test_a_variable_is_hidden_if_it_is_named_like_a_secret(monkeypatch, name, va
 def test_a_tools_arguments_lose_their_keys_and_keep_what_a_check_may_ask_about():
     arguments = {"url": "/orders?page_token=2", "with": ["sk-0123456789abcdef"]}
     assert redact_within(arguments) == {"url": "/orders?page_token=2", "with": ["[hidden]"]}
+
+
+def test_a_tools_password_is_hidden_by_its_name():
+    given = {"user": "u1", "password": "hunter2", "page_token": "p2", "login": {"accessToken": "x"}}
+    hidden = {"password": "[hidden]", "login": {"accessToken": "[hidden]"}}
+    assert redact_within(given) == given | hidden

@@ -1,4 +1,4 @@
-"""Putting a test at the top of a tool's own function, whoever has decorated or imported it.
+"""Putting a guard at the top of a tool's own function, whoever has decorated or imported it.
 
 The function object stays, and only its code is replaced. So frameworks read the same signature,
 and it makes no difference whether the application was imported before the run began.
@@ -93,7 +93,7 @@ def _rewrite(
                     "Name the tool's function on its entry, as `function: MODULE:NAME`.",
                 )
         elif rule:
-            _add_test(definition, rule)
+            _add_guard(definition, rule)
             for one in (*around, definition):  # a nested tool is made anew from its parent's code
                 tools[file, one.name, _first_line(one)].add(tool_key(rule.name))
     codes = {_place(c): c for c in _codes(compile(tree, file, "exec", dont_inherit=True))}
@@ -145,7 +145,7 @@ def _decorators(definition: Definition) -> str:
     return " ".join(map(ast.unparse, definition.decorator_list)).lower()
 
 
-def _add_test(definition: Definition, rule: Rule) -> None:
+def _add_guard(definition: Definition, rule: Rule) -> None:
     own = list(_in_its_scope(definition.body))
     streams = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own)
     for node in own:
@@ -167,15 +167,15 @@ def _add_test(definition: Definition, rule: Rule) -> None:
     returns = WITH_ARTIFACT if WITH_ARTIFACT in _decorators(definition) else returns
     answer = f"return {_REPLAY}.answer()"
     if streams:
-        answer = f"\n        for _ in {_REPLAY}.chunks(): yield _\n        return"
-    [test] = ast.parse(
+        answer = f"\n        for _replayed in {_REPLAY}.chunks(): yield _replayed\n        return"
+    [guard] = ast.parse(
         f"with {_REPLAY}.Intercepted({rule.name!r}, {{{given}}}, {defaults!r}, {returns!r}):\n"
         f"    if {_REPLAY}.is_replayed(): {answer}"
     ).body
-    assert isinstance(test, ast.With)
+    assert isinstance(guard, ast.With)
     docstring = 0 if ast.get_docstring(definition) is None else 1
-    _at(definition, test).body += definition.body[docstring:]
-    definition.body[docstring:] = [test]
+    _at(definition, guard).body += definition.body[docstring:]
+    definition.body[docstring:] = [guard]
 
 
 def _arguments(parameters: ast.arguments) -> tuple[list[str], dict[str, Any]]:

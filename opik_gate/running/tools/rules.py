@@ -38,7 +38,7 @@ def rules_for(policy: Mapping[str, Any], known: Iterable[str], checks: Sequence[
         for name, tool in policy.items()
         if name != ANY_OTHER
     }
-    other, known = policy.get(ANY_OTHER), sorted(known)
+    other, known = policy.get(ANY_OTHER), sorted({*known, *(check.tool for check in checks)})
     rules = Rules(entries, others_run=bool(other) and policy[ANY_OTHER].mode == "live")
     if other:
         rest = [check.tool for check in checks] if rules.others_run else known
@@ -61,8 +61,8 @@ def how_to_name(names: Iterable[str], has_others: bool) -> str:
     return "\n".join(
         [
             f"Add these lines to the policy{', under `tools`' if has_others else ''}, so that none "
-            "runs. For one that only reads, write `recorded` to answer as in the captured trace, "
-            "or `live`:",
+            "runs: each then answers as in the trace, or else with this value. For one that only "
+            "reads, `recorded` really runs the calls that the trace lacks, and `live` runs all:",
             *([] if has_others else ["tools:"]),
             *lines,
         ]
