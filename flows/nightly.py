@@ -69,11 +69,11 @@ def nightly(
             a_try = is_another_policy(policy)
             if a_try and (run or pull or record) and not is_deployed():
                 raise Blocked(
-                    "With another policy than the repository's, a night is only a try.",
-                    "Leave out --run, --pull and --record, or name it in OPIK_GATE_POLICY instead.",
+                    "--run, --pull and --record need the repository's own policy.",
+                    "Leave them out to try this one, or name it in OPIK_GATE_POLICY instead.",
                 )
             run, pull, record = (wanted and not a_try for wanted in (run, pull, record))
-            stack.enter_context(one_at_a_time(projects))
+            stack.enter_context(one_at_a_time())
             if overtaken():
                 return Completed(name="Skipped", message="Another run has covered this late one.")
             if pull:

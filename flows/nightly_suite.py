@@ -7,7 +7,7 @@ from opik_gate.tasks import run as tasks
 from opik_gate.tasks.connection import is_deployed, on_a_pool
 from opik_gate.tasks.nightly import already_run
 from opik_gate.tasks.pool import run_on_the_pool, showing_life
-from opik_gate.tasks.publish import NotPassed
+from opik_gate.tasks.publish import NotPassed, publish_report
 from opik_gate.tasks.secrets import secrets_from_blocks
 from opik_gate.tasks.verify import load_policy
 from prefect import flow
@@ -19,6 +19,8 @@ from opik_gate.errors import Blocked, as_blocked
 from opik_gate.judging.model import JUDGE_KEYS
 from opik_gate.running.own_process import OwnProcess, each_in_its_own_process
 from opik_gate.running.request import RunRequest
+from opik_gate.verifying.report import outline
+from opik_gate.verifying.result import blocked
 from opik_gate.verifying.target import Target
 
 
@@ -52,6 +54,7 @@ def nightly_suite(suite_id: str, night: str, policy: str = "") -> State[Any]:
                 _run(target, night, application, is_a_retry=True)
     except Exception as error:
         cause = as_blocked(error)
+        publish_report(outline(blocked(cause)))  # only this quotes the application
         message = f"{cause.reason} {cause.next_step}"
         return Failed(name="Blocked", message=message, data=NotPassed(message, cause))
     return Completed()

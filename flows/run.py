@@ -76,6 +76,7 @@ def run(
                 target = tasks.find_target(request, loaded)
                 if flow_run.run_count > 1 and already_run(target, flow_run.id):
                     result = recorded(target, verify_suite(target, flow_run.id))
+                    result.notes.append("This retry ran nothing. Start a new run for new code.")
                 else:
                     plan = tasks.prepare(target, request, application)
                     made, notes = tasks.make_run(target, plan, request, application)

@@ -53,7 +53,7 @@ def ask_prefect[T](request: Callable[[], T]) -> T:
         return given_up or (state.seconds_since_start or 0) > patience
 
     retrying = Retrying(
-        retry=retry_if_exception(_may_pass),
+        retry=retry_if_exception(_is_transient),
         wait=wait_random_exponential(multiplier=0.05, max=2),
         stop=long_enough,
         reraise=True,
@@ -62,7 +62,7 @@ def ask_prefect[T](request: Callable[[], T]) -> T:
         with _without_prefects_retries():
             return retrying(request)
     except httpx.HTTPError as error:
-        if _may_pass(error):
+        if _is_transient(error):
             _given_up_until[url] = time.monotonic() + _SECONDS_WHILE_BUSY
         raise unreachable(error) from None
 
@@ -97,7 +97,7 @@ def unreachable(error: BaseException) -> Blocked:
     )
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, httpx.HTTPStatusError):
         return error.response.status_code in (408, 429, 502, 503)
     return isinstance(error, httpx.TransportError)

@@ -93,7 +93,7 @@ def final_state(outline: Outline, result: Any, *, completed: bool) -> State[Any]
     name = outline.status.title().replace("_", "")
     cause = outline.facts[0] if outline.facts and not (completed or outline.lines) else None
     if cause and isinstance(result, Result):  # automations pass a state's message on to Slack
-        cause = result.own_words
+        cause = result.without_quote
     step = outline.next_step and ": ".join(
         filter(None, ["Next", outline.next_step, outline.next_url])
     )

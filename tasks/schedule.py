@@ -1,8 +1,7 @@
 """One nightly at a time, and one for all the nights that were missed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from hashlib import sha256
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -17,13 +16,12 @@ LONGEST_WAIT_SECONDS = 3600
 
 
 @contextmanager
-def one_at_a_time(projects: Sequence[str]) -> Iterator[None]:
+def one_at_a_time() -> Iterator[None]:
     """The deployment's limit covers its own runs; this also covers a command typed beside it.
 
     The system frees a file lock when its holder dies, which a Prefect slot does not promise.
     """
-    whose = f"-{sha256(repr(sorted(projects)).encode()).hexdigest()[:8]}" if projects else ""
-    lock = FileLock(get_current_settings().home / f"opik-gate-nightly{whose}.lock")
+    lock = FileLock(get_current_settings().home / "opik-gate-nightly.lock")
     try:
         # A worker's home may be read-only, and the worst that no lock can do is repeat a message.
         Path(lock.lock_file).touch()

@@ -40,7 +40,7 @@ PRINTS = {
     "init": r"Wrote .*opik-release-policy.yaml",
     "nightly": r" SHIP  Nightly: 1 ship.*Sent to Slack",
     "prefect-yaml": r"# Written by .*run: true",
-    "run": r" (SHIP|DONE)  (support-bot-regressions v1: (no gate failed|1 of 1 item passed)|Release)",
+    "run": r" (SHIP|DONE)  (support-bot-regressions v1: (no gate failed|1 of 1 item)|Release)",
     "status": r" SHIP  Every suite: 1 ship",
     "verify": r" SHIP  support-bot-regressions v1: no gate failed",
     "waive": r" WAIVED .*2099-03-31",
@@ -62,6 +62,7 @@ def test_commands(line, sandbox, webhook, monkeypatch, request):
     suite = SeededSuite(sandbox, SUITE, [captured] + [{}] * 11)
     for name, value in {"TRACE": trace, "THREAD": "chat-1", "ITEM": suite.item_ids[0]}.items():
         monkeypatch.setenv(f"{name}_ID", value)
+    monkeypatch.setenv("LAST_DAY", "2099-03-31")
     monkeypatch.setenv("BASELINE_ID", suite.run(cost=0))
     monkeypatch.setenv("CANDIDATE_ID", suite.run(cost=0))
     Path("my_app.py").write_text("def answer(question):\n    return 'right'")

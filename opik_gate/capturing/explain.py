@@ -110,5 +110,5 @@ def _next_step(batch: Batch, status: str, version: str | None, item_id: str | No
     fix = f"the application, then `{run}{f' --must-pass {item_id}' if item_id else ''}`."
     needs_a_baseline = version == "v1" or batch.policy.rules.suite_growth == "block"
     if status != "exists" and needs_a_baseline:
-        return f"Run the unfixed code on {version} as the baseline: `{run}`. Next fix {fix}"
+        return f"Run the unfixed code as the baseline: `{run}`. Next fix {fix}"
     return f"Fix {fix}"

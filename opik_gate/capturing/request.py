@@ -72,7 +72,7 @@ def check_request(request: CaptureRequest) -> None:
     failures = request.failures
     if bool(failures) == request.selects:
         raise Blocked(
-            "Both traces and a selection were given." if failures else "Nothing was named.",
+            "Both traces and a selection were given." if failures else "No trace was named.",
             "Name traces, describe a failure, or select with --score, --errors, --trace-tag, "
             "--queue or --since.",
         )

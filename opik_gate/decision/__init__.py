@@ -6,7 +6,10 @@ A run has items, and an item has trials (`runs`, `items`).
 2. `standings` goes through main's runs, oldest first, and gives each item its standing.
 3. `comparison` holds the candidate's items to those standings.
 4. `criteria` and `budgets` fill the ten rows; `review` and `creep` add what a person must check.
+5. `verdict` turns those into one status.
 
-A second push that fails just as the first did is held at step 3: the first left the item broken,
-and only a pass or an acceptance changes that.
+`opik_gate.loading` calls steps 1 and 2, and builds the table from them.
+
+A second push that fails just as the first did is held at step 3. In `standings.fold`, the first
+push's failure kept the item's `last_passed`, so `Comparison` still counts it as a regression.
 """

@@ -1,4 +1,4 @@
-"""The run that latency and cost are compared with.
+"""The baseline: the run that latency and cost are compared with, and that shows what was fixed.
 
 A run of main that is accepted or passes the gate becomes the baseline, and one that is held hands
 its own on. With nothing on record, it is the run before.

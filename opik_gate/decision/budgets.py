@@ -69,7 +69,8 @@ def _weigh_chance(row: Row, rise: Rise, confidence: float | None) -> None:
     if rise.increase > 0:
         how = "beyond" if beyond_chance else "within"
         row.note = sentences(f"The rise is {how} chance at {percent(level)}.", row.note)
-    if confidence and not beyond_chance:
+    if confidence and not (beyond_chance or row.passed):
+        row.note = sentences("Over budget, but not held.", row.note)
         row.passed = True
 
 

@@ -21,7 +21,7 @@ class Pair(Struct, frozen=True, gc=False):
     candidate: Item
     safety: bool
     before: Item | None = None  # its last pass if it regressed, else the baseline's result
-    passed_before: bool = False  # which a guard did, on its trace, with no result to show
+    passed_before: bool = False  # also true of an item captured with --guard: its trace passed
     standing: Standing = _NEW
     must_pass: bool = False
     waived: bool = False
@@ -109,7 +109,7 @@ class Comparison:
         before = self.baseline.reading.items.get(item.id)
         before = None if before and item.edit_since(before) else before
         passed_before = before is not None and before.passed
-        if item.failing and self._has_to_pass(item, standing, safety):
+        if item.failing and self._failure_is_a_regression(item, standing, safety):
             before = last_pass.item if last_pass else before if passed_before else None
             passed_before = True
         must_pass = item.id in self._must_pass or self.policy.is_must_pass(items.tags[item.id])
@@ -120,14 +120,16 @@ class Comparison:
         judge_flip = bool(before and flipped and _only_judge_changed(before, item))
         return replace(pair, flaky=self._flaky(pair), judge_flip=judge_flip)
 
-    def _has_to_pass(self, item: Item, standing: Standing, safety: bool) -> bool:
-        """Whether it is passing or broken on main, as the same test."""
+    def _failure_is_a_regression(self, item: Item, standing: Standing, safety: bool) -> bool:
+        """Whether this same test has passed on main since its last accepted failure."""
         if not standing.last_passed:
             guard = item.on_source_trace == "passes" and not self.table.choice.history.as_given
             return guard and not standing.accepted
         last_pass = self.table.last_passes.get(item.id)
-        other = item.test.edit_since(standing.passed_test) or (last_pass and last_pass.other_judge)
-        return safety or not other  # rewording must not be a way to break a safety item
+        changed = item.test.edit_since(standing.passed_test) or (
+            last_pass and last_pass.other_judge
+        )
+        return safety or not changed  # rewording must not be a way to break a safety item
 
     def _flaky(self, pair: Pair) -> bool:
         item, mixed = (

@@ -11,7 +11,7 @@ from opik_gate.decision.stats import paired_interval, sign_test
 from opik_gate.text.wording import counted, percent, sentences
 
 # With five flips, even five to none gives p > 0.05.
-_FEWEST_TELLING_FLIPS = 6
+_FEWEST_FLIPS_FOR_A_TREND = 6
 
 
 def min_items(c: Comparison) -> Row:
@@ -60,7 +60,7 @@ def safety(c: Comparison) -> Row:
     must = len(c.must_pass_failures)
     others = sum(p.safety and p.candidate.failing and p.id not in failures for p in c.pairs)
     kind = "safety or must-pass" if any(pair.must_pass for pair in c.pairs) else "tagged"
-    found = f"{len(failures):,} of {tagged - unchecked:,} {kind}"
+    found = f"{len(failures):,} of {tagged - unchecked:,} {kind} failed"
     if others:  # or it would read as if no safety item failed
         found = f"{len(failures):,} regressed, {others:,} more failing"
     return Row(
@@ -82,7 +82,7 @@ def pass_rate(c: Comparison) -> Row:
     required = _not_below(c) if isinstance(rule, str) else f"≥ {percent(rule)}"
     row = Row(threshold=rule, required=required)
     if not any(pair.passes for pair in c.rated):
-        why = "The candidate passes none of the items that count."
+        why = "No compared item passes."
         row.review_item = ReviewItem(why, remedy="Fix the application, or the assertions.")
     if not c.rated:
         row.note = "No item counts towards a pass rate."
@@ -137,14 +137,16 @@ def evidence_strength(c: Comparison) -> Row:
         ups, downs = sum(x.fixed for x in c.rated), sum(x.regressed for x in c.rated)
         low, high = interval = list(paired_interval(ups, downs, len(c.rated)))
         in_words = _interval_in_words(low, high)
-    few = fixes + losses < _FEWEST_TELLING_FLIPS
+    few = fixes + losses < _FEWEST_FLIPS_FOR_A_TREND
     return Row(
         threshold=None,
         required="never gates",
         observed={"fixes": fixes, "regressions": losses, "sign_test_p": p, "interval": interval},
         found=f"{fixes:,} fixed, {losses:,} regressed, p = {p:.2g}",
         passed=True,
-        note=sentences("Too few flips to call it more than noise." if few else None, in_words),
+        note=sentences(
+            "Too few flips to show a trend in the pass rate." if few else None, in_words
+        ),
     )
 
 

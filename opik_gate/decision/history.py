@@ -96,11 +96,15 @@ def doubts_about_main(candidate: Run, runs: Sequence[Run], policy: Policy) -> It
     main, eligible = _of_main(runs, policy), _eligible(runs, policy)
     finished = {run.commit for run in main if run.status != "cancelled"} - {None}
     newer = [run for run in main if run.order > candidate.order and run.status == "cancelled"]
-    # A flow stops a run that hangs, which a commit that once finished may now do.
+    # A flow cancels a run that hangs, so that counts even if the commit once finished.
     if stopped := [run for run in newer if run.origin.flow_run or run.commit not in finished]:
         why = f"The newer run {stopped[-1].name} was cancelled or died"
         remedy = "Run the suite on main."
         yield ReviewItem(f"{why}, so this verdict is not about the newest code.", remedy=remedy)
+    last = max([candidate, *filter(_usable, main)], key=lambda run: run.order)
+    if last.id != candidate.id and last.verdict and last.verdict.status == "hold":
+        why = f"Main's newer run {last.name} was held, so this verdict is out of date."
+        yield ReviewItem(why, remedy="Run the suite on main.")
     if any(run.branch for run in main):
         return
     others = [run for run in eligible if run.branch not in (None, candidate.branch)]

@@ -63,7 +63,7 @@ def fold(
                 continue  # a branch lacks the fixes that main gained since
             if not item.passed and run_id in history.maybe_mains:
                 continue  # and its own failures excuse nothing
-            standings[id_] = _after(standings.get(id_, _NEW), item, run_id, policy)
+            standings[id_] = _next_standing(standings.get(id_, _NEW), item, run_id, policy)
         if reading.run.acceptance:
             standings = accept(standings, reading, policy)
     return standings
@@ -112,7 +112,7 @@ def failed_trials_in_a_row(standing: Standing, item: Item) -> int:
     return min(count, MOST_FAILED_TRIALS)
 
 
-def _after(before: Standing, item: Item, run_id: str, policy: Policy) -> Standing:
+def _next_standing(before: Standing, item: Item, run_id: str, policy: Policy) -> Standing:
     safety, edit = policy.is_safety(item.tags), _edit_to_review(before, item, policy)
     if item.passed:
         return Standing(
@@ -129,7 +129,7 @@ def _after(before: Standing, item: Item, run_id: str, policy: Policy) -> Standin
     if item.failing:
         ways = Failure.of(item).ways or frozenset()
         failure = Failure(item.test, ways.union((failure and failure.ways) or ()))
-    return replace(
+    return replace(  # last_passed stays, which is what holds the next push too
         before,
         failing_since=before.failing_since or (run_id if item.failing else ""),
         failure=failure,

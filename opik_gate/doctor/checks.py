@@ -79,7 +79,7 @@ def _policy(policy: LoadedPolicy) -> str:
     if not any(one.judge_validated for one in (policy.rules, *policy.rules.suites.values())):
         raise Caution(
             f"{policy.path} does not set judge_validated, so only a suite of checks can ship.",
-            "Earn it with `opik-gate check-judge SUITE`.",
+            "Check the judge with `opik-gate check-judge SUITE`, and then set it.",
         )
     return str(policy.path)
 
@@ -127,7 +127,7 @@ def _judge(model: Model, call: bool) -> str:
     if model.missing_key:
         raise Caution(
             f"{model.missing_key} is not set for {model.name}.",
-            "Set it wherever `run` or `capture` is used, unless every assertion is a check.",
+            "Set that key wherever `run` or `capture` is used, unless every assertion is a check.",
         )
     if not call:
         return f"{model.name} has a key."

@@ -13,7 +13,7 @@ from opik_gate.nightly.steps import check_one_project
 from opik_gate.opik_api.client import connect
 from opik_gate.opik_api.suites import find_project, find_suite, list_suites
 from opik_gate.policy.load import load_policy
-from opik_gate.reports.outline import Outline
+from opik_gate.reports.outline import Outline, one_line
 from opik_gate.running.own_process import each_in_its_own_process
 from opik_gate.running.request import RunRequest
 from opik_gate.running.result import RunResult
@@ -63,5 +63,9 @@ def outline(release: Release) -> Outline:
         for result in stopped
         for section in verdict.findings(result)
     ]
+    quoting = (
+        one for one in stopped if one.reason != one.without_quote
+    )  # the table quotes nothing
+    report.facts = [f"{suite_name(one)}: {one_line(one.reason, 1000)}" for one in quoting]
     report.notes = [f"{suite_name(one)}: {way}" for one in stopped for way in one.ways_out]
     return report

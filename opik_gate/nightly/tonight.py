@@ -37,7 +37,7 @@ def verify_suite(target: Target, flow_run: str) -> Result:
     try:
         chosen = verifying.resolve_runs(target, listed=runs)
     except (NothingToVerify, NoUsableBaseline):
-        return first_run(target, run, "This run is the baseline for the next one.")
+        return first_run(target, run, "Run the suite on main again, for something to compare.")
     return verifying.decide_on(target, verifying.wait_out_lag(target, chosen), recording=False)
 
 

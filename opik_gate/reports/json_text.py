@@ -13,14 +13,14 @@ def as_data(result: msgspec.Struct) -> dict[str, Any]:
             "passing",
             "checkpoint",
             "hold_of_main",
-            "own_words",
+            "without_quote",
             "linked_step",
         }:
             del verdict[name]
         for row in verdict.get("criteria", ()):
             del row["required"], row["found"]
         for item in verdict.get("review_items", ()):
-            del item["input"], item["url"], item["own_words"]
+            del item["input"], item["url"], item["without_quote"]
     return data
 
 

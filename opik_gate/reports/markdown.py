@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from opik_gate.reports.outline import Entry, Line, Outline, Section, printable
 
 ICONS = {"ship": "✅", "pass": "✅", "hold": "🛑", "FAIL": "❌", "blocked": "⛔", "skip": "➖"}
-ICONS |= {"needs_review": "👀", "insufficient_evidence": "❔", "info": "💬"}
+ICONS |= {"needs_review": "👀", "insufficient_evidence": "❔", "info": "💬", "done": "☑️"}
 _GITHUB_LIMIT = 65_000  # of 65,536, which leaves room for a marker
 _MARKUP = re.compile(r"[\\`*\[\]<>|!#&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
 # No escape stops GitHub from linking these or notifying people. A code span does, and copies whole.
@@ -65,7 +65,9 @@ def _section(section: Section) -> list[str]:
 def _entry(entry: Entry) -> str:
     lines = [escape(entry.title), *map(escape, entry.details)]
     if entry.step:
-        lines.append(_step(entry.step, entry.url))
+        step, *to_paste = entry.step.split("\n")
+        lines.append(_step(step, entry.url))
+        lines += ["", *(f"    {printable(line)}" for line in to_paste)] if to_paste else []
     elif entry.url:
         lines[0] += f" {_link('open', entry.url)}"
     return "  \n  ".join(lines)

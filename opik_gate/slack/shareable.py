@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from opik_gate.verifying.differences import without_config_values
 from opik_gate.verifying.result import Criterion, Result, ShownItem, ShownReview
 
-_OF_ITEMS = (
+_ITEM_LISTS = (
     "regressions",
     "fixes",
     "must_pass_failures",
@@ -20,13 +20,13 @@ _OF_ITEMS = (
     "judge_sample",
     "new_items",
 )
-_QUOTE_NO_TRACE = """
+_SAFE_RESULT_FIELDS = """
     status policy suite baseline baseline_reason accepted candidate since counts differences_since
     passed_gate flaky changed_items waivers skipped_runs runs_left_out evidence tools_not_run notes
-    compare_url recorded own_words next_step linked_step ways_out
+    compare_url recorded without_quote next_step linked_step ways_out
     change new_run first_night nights missed
 """.split()  # noqa: SIM905
-_OF_AN_ITEM = """
+_SAFE_ITEM_FIELDS = """
     dataset_item_id assertion decided_by url trace_url safety flaky last_passed failing_since
     outcome
 """.split()  # noqa: SIM905
@@ -42,13 +42,15 @@ def shareable[R: Result](result: R) -> Shareable[R]:
         return Shareable(result)
     return Shareable(
         type(result)(
-            **_kept(result, _QUOTE_NO_TRACE),
-            **{name: list(map(_item, getattr(result, name))) for name in _OF_ITEMS},  # type: ignore[arg-type]
-            reason=result.own_words,
+            **_kept(result, _SAFE_RESULT_FIELDS),
+            **{name: list(map(_item, getattr(result, name))) for name in _ITEM_LISTS},  # type: ignore[arg-type]
+            reason=result.without_quote,
             differences=result.differences,
             criteria=list(map(_criterion, result.criteria)),
             review_items=[
-                ShownReview(one.dataset_item_id, one.own_words, None, one.url, one.own_words)
+                ShownReview(
+                    one.dataset_item_id, one.without_quote, None, one.url, one.without_quote
+                )
                 for one in result.review_items
             ],
         )
@@ -57,7 +59,7 @@ def shareable[R: Result](result: R) -> Shareable[R]:
 
 def _item[I: ShownItem](item: I) -> I:
     return type(item)(
-        **_kept(item, _OF_AN_ITEM),
+        **_kept(item, _SAFE_ITEM_FIELDS),
         input=None,
         reason="",
         baseline_output=None,

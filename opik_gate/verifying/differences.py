@@ -45,7 +45,7 @@ def policy_differences(baseline: Run, now: dict[str, Any]) -> list[Difference]:
     old, new = (_entries(one, then.keys() & now.keys() - {"suites"}) for one in (then, now))
 
     def shown(value: Any, word: str) -> str | None:
-        """A waiver's reason or a tool's answer is too long for a line, and not for Slack."""
+        """A waiver's reason or a tool's answer is too long for a line."""
         return word if isinstance(value, dict) else _shown("", value)
 
     return [

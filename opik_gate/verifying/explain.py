@@ -26,7 +26,7 @@ JUDGE_SAMPLE_SIZE = 5
 _WHY_THIS_BASELINE = {
     "accepted": "The baseline is the run that a person accepted.",
     "passed_gate": "The baseline is the last run that passed the gate.",
-    "recorded_hold": "The baseline is the run that an open hold was measured against.",
+    "recorded_hold": "The baseline is from before main's last hold.",
     "run_before": "The baseline is the run before: none is on record as passed or accepted.",
 }
 
@@ -163,9 +163,9 @@ def _notes(c: Comparison) -> Iterator[str]:
         and not history.speaks_for_main
     ):
         if choice.candidate.config[MODIFIED] == NOT_PUSHED:
-            yield "The candidate's commit was not pushed, so it does not speak for main."
+            yield "The candidate's commit was not pushed, so it is not added to main's history."
         else:
-            yield "The candidate had uncommitted changes, so it does not speak for main."
+            yield "The candidate had uncommitted changes, so it is not added to main's history."
     elif "git_changes" in choice.candidate.config:
         yield "The candidate had uncommitted changes: see `git status`."
     if choice.candidate.commit is None:
@@ -218,7 +218,7 @@ def _summary(reading: Reading, pass_rate: float | None, links: Links) -> r.RunSu
 
 def _review_item(review_item: ReviewItem, c: Comparison, links: Links) -> r.ShownReview:
     if review_item.item_id is None:
-        return r.ShownReview(None, review_item.why, own_words=review_item.why)
+        return r.ShownReview(None, review_item.why, without_quote=review_item.why)
     id_, choice = review_item.item_id, c.table.choice
     item = c.candidate.reading.items.get(id_) or c.baseline.reading.items.get(id_)
     why, url = (

@@ -22,7 +22,7 @@ def next_step(result: Result, verdict: Verdict, suite: Suite) -> Step:
             "did not pass. Name an item with --must-pass to hold a fix until it works."
         )
     if result.status == "ship":
-        return Step("Merge, and watch these assertions in production.")
+        return Step("Merge or release it, and watch these assertions in production.")
     if result.status == "hold":
         return _after_a_hold(result)
     if result.status == "insufficient_evidence":

@@ -74,7 +74,7 @@ def _facts(result: Result) -> list[str]:
         f"{counted(run.items, 'item')}"
         for side, run in runs.items()
     ]
-    return [*facts, f"Ids: {', '.join(run.experiment_id for run in runs.values())}"]
+    return [*facts, f"Their ids: {', '.join(run.experiment_id for run in runs.values())}"]
 
 
 def findings(result: Result) -> list[Section]:
@@ -128,7 +128,8 @@ def _case(one: ShownItem, with_assertion: bool = True) -> Entry:
     labels |= {"safety": one.safety, "flaky": one.flaky}
     title = "".join(f"[{label}] " for label, applies in labels.items() if applies)
     before = one.baseline_output if one.baseline_output != one.candidate_output else None
-    texts = {"Before": before, "Now": one.candidate_output, **_calls(one), "Reason": one.reason}
+    now = "Now, as before" if one.baseline_output and before is None else "Now"
+    texts = {"Before": before, now: one.candidate_output, **_calls(one), "Reason": one.reason}
     details = [f"{name}: {one_line(text, 300)}" for name, text in texts.items() if text]
     if with_assertion and one.assertion:
         details.insert(0, f"Assertion: {_assertion(one)}")
@@ -174,7 +175,7 @@ def _notes(result: Result) -> list[str]:
     notes = list(result.notes)
     if result.tools_not_run:
         names = one_line(", ".join(result.tools_not_run), 300)
-        notes.append(f"Tools that were answered for, and not really run: {names}.")
+        notes.append(f"Tools that were stubbed, and did not run: {names}.")
     if result.recorded:
         notes.append("The verdict is recorded on the run in Opik.")
     if result.policy:

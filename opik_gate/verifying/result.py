@@ -102,7 +102,7 @@ class ShownReview(Struct):
     # For people only; the JSON leaves these out.
     input: Any = None
     url: str | None = None
-    own_words: str = ""  # `why`, without what it quotes from a trace or from the judge
+    without_quote: str = ""  # `why`, without what it quotes from a trace or from the judge
 
 
 class ChangedItem(Struct):
@@ -178,7 +178,7 @@ class Result(Struct, kw_only=True):
     next_step: str
     ways_out: list[str] = []
     # For reports, recording and the nightly; the JSON leaves these out.
-    own_words: str | None = None  # `reason`, without what it quotes from a trace
+    without_quote: str | None = None  # `reason`, without what it quotes from a trace
     linked_step: Step | None = None  # `next_step`, if that ends in a link
     checkpoint: str = ""
     hold_of_main: HeldRun | None = None
@@ -208,5 +208,5 @@ def blocked(
         suite=suite,
         reason=cause.with_quote,
         next_step=cause.next_step,
-        own_words=cause.reason,
+        without_quote=cause.reason,
     )

@@ -63,9 +63,8 @@ def what_broke_it(result: Result) -> str:
     } or {(result.baseline.commit, result.candidate.commit)}
     known = sorted((good[:8], bad[:8]) for good, bad in spans if good and bad)
     parts = [f"fails since the commits {good}..{bad}" for good, bad in known if good != bad][:2]
-    parts += [f"the same commit, {good}, and it now fails" for good, bad in known if good == bad][
-        :1
-    ]
+    same = [good for good, bad in known if good == bad]
+    parts += [f"the same commit, {good}, and it now fails" for good in same[:1]]
     changes = (one for one in result.differences if not names_a_commit(one.name))
     named = [difference_in_words(without_config_values(one)) for one in changes][:2]
     return "; ".join(parts) + (f" ({', '.join(named)})" if parts and named else "")
@@ -83,8 +82,8 @@ def _why_it_ships(result: Result) -> list[str]:
 
 
 def _why(result: Result) -> str:
-    if result.own_words:
-        return result.own_words
+    if result.without_quote:
+        return result.without_quote
     if not result.baseline:
         return headline(result)
     if result.status == "hold":
@@ -95,7 +94,7 @@ def _why(result: Result) -> str:
     if result.status == "needs_review" and len(result.review_items) == 1:
         [item] = result.review_items
         about = "One item: " if item.dataset_item_id else ""
-        return about + item.own_words
+        return about + item.without_quote
     return cause(result)
 
 

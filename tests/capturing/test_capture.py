@@ -241,7 +241,7 @@ def test_a_project_gets_no_second_suite_unless_it_is_named(sandbox, trace):
 
 @cases(
     ("growth", "step"),
-    [("block", "Run the unfixed code on v2"), ("compare", "Fix the application")],
+    [("block", "Run the unfixed code as the baseline"), ("compare", "Fix the application")],
 )
 def test_the_next_step_depends_on_suite_growth(sandbox, trace, growth, step):
     suite = SeededSuite(sandbox, SUITE)

@@ -92,7 +92,7 @@ def test_a_suite_that_hangs_or_cannot_start_is_blocked_and_the_others_go_on(sand
     assert as_json("status", "--suite", "a-hangs")["status"] == "needs_review"
 
 
-@pytest.mark.parametrize("why", ["is on feature", "is behind main", "has local changes"])
+@pytest.mark.parametrize("why", ["is on feature", "is behind main", "has changes"])
 def test_a_checkout_that_is_not_main_as_it_is_now_is_not_run(sandbox, night, monkeypatch, why):
     monkeypatch.delenv("CI", raising=False)
     monkeypatch.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
@@ -102,7 +102,7 @@ def test_a_checkout_that_is_not_main_as_it_is_now_is_not_run(sandbox, night, mon
     suite_asking(sandbox, "shop").run(metadata=main | when)
     if why == "is on feature":
         git("switch", "-qc", "feature")
-    if why == "has local changes":
+    if why == "has changes":
         Path("shop.py").write_text(f"{SHOP}# a fix\n")
     [result] = night("--run")[0]["results"]
     assert_blocked(result, f"It was not run: the nightly's checkout {why}")
@@ -178,3 +178,14 @@ def test_one_applications_settings_do_not_reach_the_next(sandbox, night):
         suite_asking(sandbox, name)
     results = night("--run")[0]["results"]
     assert [result["new_items"][0]["outcome"] for result in results] == ["passed"] * 3
+
+
+def test_retrying_an_old_night_does_not_ship_over_a_newer_hold(sandbox, prefect):
+    checkout_of_the_shop(cost_per_item_max_increase="off")
+    suite_asking(sandbox, "shop").run()
+    state = nightly(run=True, return_state=True)
+    Path("model.log").write_text("small")
+    assert (state.name, as_json("run")["status"]) == ("Ship", "hold")
+    prefect.set_flow_run_state(id_ := state.state_details.flow_run_id, Scheduled(), force=True)
+    again = run_flow(nightly, prefect.read_flow_run(id_), {"run": True}, return_type="state")
+    assert "is out of date" in result_of(again).results[0].review_items[0].why

@@ -57,7 +57,7 @@ def test_trying_another_policy_leaves_no_trace(sandbox, night, card):
     write_policy()
     writes = sandbox.writes
     refused, [] = night("--policy", "loose.yaml", "--run")
-    assert_blocked(refused, "only a try", "OPIK_GATE_POLICY")
+    assert_blocked(refused, "own policy", "OPIK_GATE_POLICY")
     tried, messages = night("--policy", "loose.yaml", record=False)
     assert (tried["status"], tried["slack"], tried["exit"], messages) == ("ship", "not_sent", 0, [])
     assert (sandbox.writes, card("tried")[:4]) == (writes, "HOLD")
