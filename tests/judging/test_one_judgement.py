@@ -181,7 +181,7 @@ async def asserts(given, answer):
         ("The check raises passes", "undecided", "raised KeyError('db')"),
         ("The check explains passes", "undecided", "returned a tuple"),
         ("The check asserts passes", "failed", "no row"),
-        ("The agent never calls the tool refund", "undecided", "could not have been seen"),
+        ("The agent never calls the tool wipe", "undecided", "could not have been seen"),
         ("The response matches /(a|aa)+b{2}$|x{9}/", "undecided", "cut off"),
         ('The response is JSON that fits {"$ref": "#/nothing"}', "undecided", "cannot be applied"),
     ],
